@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-real lint bench
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+# Quick when nothing changed, so every target runs it.
+install: $(BIN)/uv
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]' --group dev
+
+demo: install
+	@$(BIN)/kakehi demo
+
+test: install
+	$(BIN)/pytest -q -n 2
+
+test-real: install
+	$(BIN)/pytest -q -m real tests/real
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks $(ONLY)

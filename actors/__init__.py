@@ -1,0 +1,1 @@
+"""The actors, and ready-made chains of them."""

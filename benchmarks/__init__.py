@@ -1,0 +1,1 @@
+"""Kakehi beside its peers, on the same loopback streams in one run."""

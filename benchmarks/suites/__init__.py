@@ -1,0 +1,1 @@
+"""One module per subject, each with a `run()` that yields results."""

@@ -1,0 +1,1 @@
+"""The application: CLI, config, conversations, stores and the web page."""

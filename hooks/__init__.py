@@ -1,0 +1,1 @@
+"""Hook points, the registry and the built-in hooks."""

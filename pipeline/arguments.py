@@ -1,0 +1,48 @@
+"""Reading a tool call's arguments from the JSON text that a model wrote."""
+
+import json
+import re
+from typing import NoReturn
+
+import jiter
+
+from .conversation import Json
+
+_ESCAPE = re.compile(r'\\(u[0-9a-fA-F]{4}|["\\/bfnrt])?')
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+# `strict=False` takes raw control characters inside strings.
+_decode = json.JSONDecoder(strict=False, parse_constant=_refuse).decode
+
+
+def _mend_escapes(text: str) -> str:
+    return _ESCAPE.sub(lambda match: match[0] if match[1] else r"\\", text)
+
+
+def parse_arguments(text: str) -> Json | None:
+    """The arguments, or `None` unless `text` is a whole JSON object. No text means no arguments.
+
+    Only bad escapes and raw control characters are repaired. Closing a value that was cut off
+    could turn `project/tmp` into `project/`, so that is never done.
+    """
+    try:
+        try:
+            value = _decode(text.strip() or "{}")
+        except json.JSONDecodeError:
+            value = _decode(_mend_escapes(text))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def peek_arguments(text: str) -> Json:
+    """As much of the arguments as has arrived. For display only: values may be cut short."""
+    try:
+        value = jiter.from_json(text.encode(errors="replace"), partial_mode="trailing-strings")
+    except ValueError:
+        return parse_arguments(text) or {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,56 @@
+"""Running one actor as a task, and turning how it exits into its sentinel."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
+from typing import TypeVar
+
+import trio
+
+from .channel import Outbox, Run, open_channel
+from .control import Done, Sentinel, sentinel_for
+from .gauge import Gauge, current_actor
+from .tasks import open_tasks
+
+T = TypeVar("T")
+
+logger = logging.getLogger("kakehi.pipeline")
+
+
+@asynccontextmanager
+async def open_run(
+    produce: Callable[[Outbox[T]], Awaitable[object]], gauge: Gauge, capacity: int
+) -> AsyncIterator[Run[T]]:
+    """Run `produce` in a task of its own, until it ends or the block is left."""
+    out: Outbox[T]
+    run: Run[T]
+    out, run = open_channel(gauge, capacity)
+    if reader := current_actor.get():
+        reader.add_input(gauge)
+    async with open_tasks() as tasks:
+        scope = trio.CancelScope()
+        run.on_stop(scope.cancel)
+        tasks.start_soon(_drive, produce, out, gauge, scope, name=gauge.name)
+        try:
+            yield run
+        finally:
+            run.stop()
+            scope.cancel()  # `stop` does nothing once the sentinel has been read.
+            gauge.finished = True
+
+
+async def _drive(
+    produce: Callable[[Outbox[T]], Awaitable[object]],
+    out: Outbox[T],
+    gauge: Gauge,
+    scope: trio.CancelScope,
+) -> None:
+    current_actor.set(gauge)
+    ending: Sentinel = Done()
+    with closing(out), scope:
+        try:
+            await produce(out)
+        except* Exception as errors:  # A stop that races an error raises both, in one group.
+            ending = sentinel_for(gauge.name, errors)
+            logger.debug("%s ended in %s", gauge.name, type(ending).__name__)
+        await out.end(ending)

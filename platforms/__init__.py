@@ -1,0 +1,1 @@
+"""Chat platforms: capabilities, rendering, calls and inbound messages."""

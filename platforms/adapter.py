@@ -1,0 +1,163 @@
+"""What the consumer asks of a chat platform: capabilities, rendering and calls.
+
+An adapter decides nothing and retries nothing. It makes one call and says how that went.
+"""
+
+from typing import Literal, Protocol, TypeAlias
+
+from attrs import frozen
+
+from kakehi.pipeline import DisplayEvent, Json
+
+
+@frozen
+class Address:
+    """Where an answer goes. Every id is a string, and empty where it does not apply."""
+
+    platform: str
+    chat: str
+    thread: str = ""
+    reply_to: str = ""
+    private: bool = False
+    server: str = ""
+    """The workspace or guild."""
+    user: str = ""
+    """Who asked."""
+
+
+@frozen
+class Rate:
+    """At most `calls` calls in any `seconds`."""
+
+    calls: int
+    seconds: float
+
+
+@frozen
+class Capabilities:
+    """What a platform can do in one chat."""
+
+    limit: int
+    """The largest `Rendered.size` that one message holds."""
+    can_edit: bool = True
+    can_delete: bool = True
+    idempotent: bool = False
+    """A `Send` that is repeated with the same key lands once."""
+    native: Literal["draft", "append"] | None = None
+    """Native streaming: a passing preview that each call replaces, or a message that only grows."""
+    native_seconds: float | None = None
+    """How long a draft stays after its last call, or a growing message after its first."""
+    typing_seconds: float | None = None
+    """How long one `Typing` shows, if it can."""
+    interval: float = 1.0
+    """Seconds between the previews of one answer."""
+    chat_rate: Rate | None = None
+    account_rate: Rate | None = None
+
+
+@frozen
+class Rendered:
+    """Markdown in the platform's own form. Equal values look the same on screen."""
+
+    body: Json
+    size: int
+
+
+@frozen
+class Send:
+    content: Rendered
+    key: str
+    """The same for every attempt at one write."""
+
+
+@frozen
+class Edit:
+    message_id: str
+    content: Rendered
+    key: str
+
+
+@frozen
+class Delete:
+    message_id: str
+    key: str
+
+
+@frozen
+class Typing:
+    on: bool = True
+
+
+@frozen
+class Draft:
+    """Show or replace a passing preview. Only a `Send` makes the text last."""
+
+    draft_id: int
+    content: Rendered
+
+
+@frozen
+class Append:
+    """Add Markdown, or an event's native card, to a growing message. No id starts a new one."""
+
+    message_id: str | None
+    addition: str | DisplayEvent
+    last: bool = False
+
+
+Write: TypeAlias = Send | Edit | Delete | Typing | Draft | Append
+
+
+@frozen
+class Written:
+    """It landed, or the screen already showed this."""
+
+    message_id: str = ""
+
+
+@frozen
+class Throttled:
+    """Refused, with a named wait that holds for this chat or for the whole account."""
+
+    retry_after: float
+    whole_account: bool = False
+
+
+@frozen
+class Refused:
+    """It certainly did not land.
+
+    `temporary`: the same call may work later. `gone`: the message was deleted. `markup`: plain
+    text may work. `too_long`: less may work. `unsupported`: this kind of write will not work on
+    this message or chat, but another may. `stopped`: the reader pressed stop. `fatal`: nothing
+    can be written here.
+    """
+
+    reason: Literal["temporary", "gone", "markup", "too_long", "unsupported", "stopped", "fatal"]
+    detail: str = ""
+
+
+@frozen
+class Unknown:
+    """The request left and no clear answer came back, so it may have landed."""
+
+    detail: str = ""
+
+
+Outcome: TypeAlias = Written | Throttled | Refused | Unknown
+
+
+class Adapter(Protocol):
+    """The outbound side of one account on a platform."""
+
+    def capabilities(self, to: Address) -> Capabilities: ...
+
+    def render(self, markdown: str, *, plain: bool = False) -> Rendered:
+        """Valid for any text, half-written too. It pings nobody. `plain` uses no markup at all."""
+
+    def describe(self, event: DisplayEvent, line: str) -> str | DisplayEvent | None:
+        """How to show an event: a Markdown line (`line` is the usual one), itself for a native
+        card in a growing message, or `None` for not at all."""
+
+    async def write(self, to: Address, write: Write) -> Outcome:
+        """Make one call. Whatever the network or the platform does is an outcome, not an error."""
