@@ -165,8 +165,10 @@ class Run(Generic[T_co]):
         if self._verdict is None:
             self._verdict = verdict or Cancelled()
             self._batch = _SEALED
-            for callback in self._on_stop:
-                callback()
+        # Even after the sentinel, a fork's branches may still have messages to be overtaken.
+        callbacks, self._on_stop = self._on_stop, []
+        for callback in callbacks:
+            callback()
 
     def on_stop(self, callback: Callable[[], object]) -> None:
         """Call `callback` from within `stop()`."""

@@ -26,6 +26,7 @@ host_loop: "contextvars.ContextVar[asyncio.AbstractEventLoop | None]" = contextv
 )
 """The asyncio loop that opened the current chain, if one did."""
 
+_UNWIND_SECONDS = 1.0
 _starting = threading.Lock()
 
 
@@ -157,11 +158,17 @@ async def on_host(function: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
 
     import asyncio
 
+    unwound = pending()
+
     async def call() -> T:
+        if task := asyncio.current_task():
+            task.add_done_callback(unwound.set_result)
         return await function(*args)
 
     future = asyncio.run_coroutine_threadsafe(call(), loop)
     try:
         return await wait_in_trio(future)
     finally:
-        future.cancel()
+        if future.cancel():
+            with trio.move_on_after(_UNWIND_SECONDS, shield=True):  # That loop may be gone.
+                await wait_in_trio(unwound)

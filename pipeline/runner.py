@@ -1,6 +1,5 @@
 """Running one actor as a task, and turning how it exits into its sentinel."""
 
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from typing import TypeVar
@@ -13,8 +12,6 @@ from .gauge import Gauge, current_actor
 from .tasks import open_tasks
 
 T = TypeVar("T")
-
-logger = logging.getLogger("kakehi.pipeline")
 
 
 @asynccontextmanager
@@ -35,7 +32,6 @@ async def open_run(
             yield run
         finally:
             run.stop()
-            scope.cancel()  # `stop` does nothing once the sentinel has been read.
             gauge.finished = True
 
 
@@ -52,5 +48,4 @@ async def _drive(
             await produce(out)
         except* Exception as errors:  # A stop that races an error raises both, in one group.
             ending = sentinel_for(gauge.name, errors)
-            logger.debug("%s ended in %s", gauge.name, type(ending).__name__)
         await out.end(ending)

@@ -72,7 +72,7 @@ class Stream(Generic[T_co]):
         async def apply(inbox: Inbox[T_co], out: Outbox[U]) -> None:
             async for item in inbox:
                 await out.send(function(item))
-                await out.send_all(map(function, inbox.ready()))
+                await out.send_all(function(more) for more in inbox.ready())
 
         return self.through(apply).named(name_of(function))
 

@@ -1,0 +1,103 @@
+"""Small actors for text and other items."""
+
+import math
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, TypeVar
+
+import trio
+from attrs import evolve
+
+from kakehi.pipeline import Event, Inbox, Outbox, TextDelta, ThinkingDelta, ToolCallDelta
+
+T = TypeVar("T")
+
+_SENTENCE_END = re.compile(
+    r"""
+      (?<!\b[A-Z]) (?<!\b(?:Mr|Ms|Dr|St|vs)) (?<!\b(?:Mrs|e\.g|i\.e))  # not an abbreviation
+      (?<!^\d) (?<!^\d\d)                                              # or a list's number
+      [.!?…] ["'”’)\]*_]{0,3} \s
+    | [。！？] [」』）”]{0,2} (?=[^。！？」』）”])
+    | (?<=\S) \n
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_LONGEST_END = 5
+_MOST_HELD = 4096
+
+
+async def text_only(inbox: Inbox[Event], out: Outbox[str]) -> None:
+    """Keep the answer's text, as plain strings."""
+    async for event in inbox:
+        if isinstance(event, TextDelta):
+            await out.send(event.text)
+
+
+async def sentences(inbox: Inbox[str], out: Outbox[str]) -> None:
+    """Regroup text into sentences and lines. Joined, they are the text exactly."""
+    pending = ""
+    async for text in inbox:
+        unseen = max(0, len(pending) - _LONGEST_END)
+        pending += text
+        start = 0
+        for end in [match.end() for match in _SENTENCE_END.finditer(pending, unseen)]:
+            await out.send(pending[start:end])
+            start = end
+        pending = pending[start:]
+    if pending:
+        await out.send(pending)
+
+
+def tap(look: Callable[[T], object]) -> Callable[[Inbox[T], Outbox[T]], Awaitable[None]]:
+    """Show each item to `look`, and pass it on."""
+
+    async def tap(inbox: Inbox[T], out: Outbox[T]) -> None:
+        async for item in inbox:
+            look(item)
+            await out.send(item)
+
+    return tap
+
+
+def coalesce(seconds: float) -> Callable[[Inbox[T], Outbox[T]], Awaitable[None]]:
+    """Join neighbouring strings or deltas, and send them at most once in `seconds`.
+
+    The first text, any other item and the segment's end are not kept waiting.
+    """
+
+    async def coalesce(inbox: Inbox[T], out: Outbox[T]) -> None:
+        due = -math.inf
+        while inbox.ending is None:
+            held: list[T] = []
+            with trio.CancelScope() as wait:
+                async for item in inbox:
+                    held.append(item)
+                    if not _run_of(item) or trio.current_time() >= due or len(held) >= _MOST_HELD:
+                        break
+                    if len(held) == 1:
+                        wait.deadline = due
+            await out.send_all(_joined(held))
+            if held and _run_of(held[0]):
+                due = trio.current_time() + seconds
+                inbox.set_pace(seconds)
+
+    return coalesce
+
+
+def _run_of(item: object) -> object:
+    """Neighbours can be joined if this is the same for both, and not `None`."""
+    if isinstance(item, TextDelta | ThinkingDelta | ToolCallDelta):
+        return type(item), item.index
+    return str if isinstance(item, str) else None
+
+
+def _joined(items: Sequence[Any]) -> Iterator[Any]:
+    for key, group in groupby(items, _run_of):
+        run = list(group)
+        if key is None:
+            yield from run
+        elif key is str:
+            yield "".join(run)
+        else:
+            yield evolve(run[0], text="".join(delta.text for delta in run))
