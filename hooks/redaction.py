@@ -1,0 +1,80 @@
+"""Secret redaction: vendors' keys, private keys, our own credentials and users' patterns."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
+from typing import Final
+
+from .filters import Filter, Scanner, TextMachine, apply, chained, replacing
+from .shapes import SHAPES, exactly
+
+MASK: Final = "[hidden]"
+
+_SHORTEST_CREDENTIAL = 8  # Shorter ones are stand-ins for local servers, such as "none".
+_CREDENTIAL_NAME = re.compile(
+    r"(API_?KEY|ACCESS_KEY|SECRET_KEY|TOKEN|SECRET|PASSWORD)$|_TOKEN_BEDROCK$"
+)
+_LITERAL_START = re.compile(r"(?:\\b|\(\?[a-z]+\))*((?:(?:[\w :=/@#-]|\\\W)(?![*?{]))*)")
+
+
+class Redactor:
+    """A stream filter that masks secrets, even one that the text ends within.
+
+    It knows the common vendors' keys and private key blocks; `credentials`, and the values of
+    environment variables named like `*_API_KEY` or `*_TOKEN`; and the regexes in `patterns`.
+    """
+
+    def __init__(self, *, credentials: Iterable[str] = (), patterns: Iterable[str] = ()) -> None:
+        if isinstance(credentials, str) or isinstance(patterns, str):
+            raise TypeError("`credentials` and `patterns` are lists of strings, not strings.")
+        own = [value for name, value in os.environ.items() if _CREDENTIAL_NAME.search(name)]
+        known = frozenset(value.strip() for value in (*credentials, *own))
+        self._make = chained([_masking_keys(known), *map(_masking, patterns)])
+
+    def __call__(self) -> TextMachine:
+        return self._make()
+
+    def redact(self, text: str) -> str:
+        """Mask a whole text, such as a log line."""
+        return apply(self._make, text)
+
+
+@lru_cache(maxsize=8)
+def _masking_keys(credentials: frozenset[str]) -> Filter:
+    known = [secret for secret in credentials if len(secret) >= _SHORTEST_CREDENTIAL]
+    growing, final = (_compile(known, ended=ended) for ended in (False, True))
+
+    def settle(text: str, start: int, ended: bool) -> tuple[str, int]:
+        search = final.search if ended else growing.search
+        output = []
+        while match := search(text, start):
+            output.append(text[start : match.start()])
+            start = match.end()
+            if start == len(text) and not ended:
+                return "".join(output), match.start()
+            output.append(MASK)
+        return "".join(output) + text[start:], len(text)
+
+    return partial(Scanner, settle)
+
+
+def _compile(credentials: Sequence[str], *, ended: bool) -> re.Pattern[str]:
+    # With one branch for each first letter, `re` skips quickly over ordinary text.
+    branches = defaultdict(list)
+    for shape in (*map(exactly, sorted(credentials, key=len, reverse=True)), *SHAPES):
+        branches[re.escape(shape.prefix[0])].append(shape.pattern(ended=ended))
+    return re.compile("|".join(f"{first}(?:{'|'.join(rest)})" for first, rest in branches.items()))
+
+
+def _masking(pattern: str) -> Filter:
+    literal = _LITERAL_START.match(pattern)
+    prefix = len(re.sub(r"\\(.)", r"\1", literal[1])) if literal else 0
+
+    def unfinished(text: str) -> str:
+        # With no fixed prefix, any last word might begin a match. Mask only what is no word.
+        begun = len(text) > prefix if prefix else len(text) >= 8 and re.search(r"\d", text)
+        return MASK if begun else text
+
+    return replacing(pattern, MASK, unfinished=unfinished)

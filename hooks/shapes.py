@@ -1,0 +1,89 @@
+r"""What secrets look like, as patterns that also match a secret which the text ends within.
+
+Every step of a pattern may match the end of the text (`\Z`) instead. So one search with the
+standard `re` finds both kinds: a match that touches the end is not decided yet, and any other is.
+A failed attempt reads a bounded stretch, which keeps the search linear.
+"""
+
+import re
+from collections.abc import Iterator
+
+from attrs import frozen
+
+_ALNUM = "[A-Za-z0-9]"
+_URL_SAFE = "[A-Za-z0-9_-]"
+_BASE64 = "[A-Za-z0-9+/=]"
+
+
+def _begun(literal: str) -> str:
+    """Matches `literal`, or as much of it as there is before the end."""
+    return "".join(rf"(?:{re.escape(character)}|\Z)" for character in literal)
+
+
+@frozen
+class Shape:
+    """A fixed `prefix`, and a pattern for the `rest`. `behind` looks back from the first letter."""
+
+    prefix: str
+    rest: str
+    behind: str = ""
+
+    def pattern(self, *, ended: bool) -> str:
+        """All but the first letter. At the very end, only what got past the prefix is a secret."""
+        prefix = rf"{re.escape(self.prefix[1:])}(?!\Z)" if ended else _begun(self.prefix[1:])
+        return f"{self.behind}{prefix}(?:{self.rest})"
+
+
+def exactly(secret: str) -> Shape:
+    """A known credential. Its first three characters count as its prefix."""
+    return Shape(secret[:3], _begun(secret[3:]))
+
+
+def _run(alphabet: str, least: int) -> str:
+    return rf"{alphabet}{{{least},}}+|{alphabet}*+\Z"
+
+
+# After no letter or digit, unless that is part of an escape such as \n or %20.
+_WORD_START = rf"(?:(?<!{_ALNUM}.)|(?<=\\[nrt].)|(?<=%[0-9A-F]{{2}}.))"
+
+
+def _keys(prefixes: str, alphabet: str, least: int) -> Iterator[Shape]:
+    for prefix in prefixes.split():
+        yield Shape(prefix, _run(alphabet, least), _WORD_START)
+        if len(prefix) > 3:
+            # Within a word, the prefix is let through: holding it would delay every final "s".
+            yield Shape(prefix[-1], _run(alphabet, least), f"(?<={re.escape(prefix)})")
+
+
+def _private_key() -> Shape:
+    # Lines may be quoted, indented or escaped. Prose or a fence ends a block that has no footer.
+    gap = r"(?:(?! [A-Za-z]{1,12} [A-Za-z]|```|-----END)[\s\S]){0,100}?"
+    line = rf"{_run(_BASE64, 20)}|(?:{_begun('Comment: ')}|{_begun('Version: ')})[^\n\\]{{0,200}}+"
+    footer = rf"{_begun('-----END ')}[A-Z0-9 ]{{0,40}}+{_begun('-----')}"
+    header = rf"[A-Z0-9 ]{{0,20}}?{_begun('PRIVATE KEY')}[A-Z ]{{0,6}}+{_begun('-----')}"
+    body = rf"(?={gap}(?:{line}|{footer}))(?:{gap}(?:{line}))*+(?:{gap}{footer})?"
+    return Shape("-----BEGIN ", header + body)
+
+
+SHAPES = (
+    *_keys("sk-ant- sk-proj- sk-svcacct- sk-admin- sk-or-", _URL_SAFE, 16),
+    # OpenAI's older keys and their many imitators, but not "sk-learn-style-estimators".
+    Shape(
+        "sk-",
+        rf"(?:[a-z0-9]{{1,10}}-){{0,2}}{_ALNUM}{{16}}{_URL_SAFE}*+|{_URL_SAFE}{{0,38}}+\Z",
+        _WORD_START,
+    ),
+    *_keys("AIza GOCSPX- ya29.", _URL_SAFE, 24),  # Google
+    *_keys("AKIA", "[A-Z0-9]", 16),  # AWS
+    *_keys("ABSK bedrock-api-key-", _BASE64, 40),
+    *_keys("gsk_ xai- pplx- hf_ r8_", _ALNUM, 30),  # Groq, xAI, Perplexity, Hugging Face, Replicate
+    *_keys("ghp_ gho_ ghu_ ghs_ ghr_ npm_", _ALNUM, 30),
+    *_keys("github_pat_ glpat- pypi-AgE", _URL_SAFE, 20),
+    *_keys("xoxb- xoxp- xoxa- xoxs- xapp-", "[A-Za-z0-9-]", 16),  # Slack
+    *_keys("sk_live_ sk_test_ rk_live_", _ALNUM, 16),  # Stripe
+    *_keys("whsec_", _BASE64, 24),
+    *_keys("syt_", _URL_SAFE, 30),  # Synapse
+    # Telegram. The digits before the colon are the bot's public id.
+    Shape(":AA", _run(_URL_SAFE, 30), "(?<=[0-9]{5}:)"),
+    _private_key(),
+)

@@ -1,0 +1,140 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kakehi.hooks import Redactor, filters
+from tests.hooks.keys import BODY, FOOTER, HEADER, KEY, PEM, cut, leaks
+
+OWN = "correct horse+battery"
+REDACTOR = Redactor(credentials=[OWN, "none"], patterns=[r"demo_\w{8}"])
+redact = REDACTOR.redact
+
+PREFIXES = (
+    "sk- sk-proj- sk-or-v1- sk-live- AIza gsk_ xai- hf_ ghp_ github_pat_ glpat- xoxb- sk_live_"
+)
+SECRETS = [
+    *(prefix + BODY for prefix in PREFIXES.split()),
+    "AKIA" + BODY.upper()[:16],
+    KEY,
+    PEM,
+    OWN,
+    "demo_ABCD1234",
+]
+ORDINARY = [
+    "commit 3f786850e387550fdab836ed7e19dc881de23001b",
+    "id 123e4567-e89b-12d3-a456-426614174000",
+    "task-3f786850e387550fdab836ed7e19dc881de2300",
+    "use sk-learn-style-estimators-everywhere now",
+    "from huggingface_hub import hf_hub_download",
+    "npm_config_registry_url_override_for_all_users",
+    "-----BEGIN CERTIFICATE-----\n" + "QUJD" * 16 + "\n-----END CERTIFICATE-----",
+    f"It starts with `{HEADER}` and then the data follows.",
+    "Keys start with sk-ant- or AKIA, and none is shown",
+    "at 12:30: all the things",
+]
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+@pytest.mark.parametrize("around", ["Key: {} ok", '"{}"', "鍵は{}です", "x={}", "a\\n{}\\n"])
+def test_a_secret_is_masked(secret, around):
+    assert redact(around.format(secret)) == around.format("[hidden]")
+
+
+@pytest.mark.parametrize("text", ORDINARY)
+def test_ordinary_text_is_left_alone_and_not_delayed(text):
+    assert redact(text) == text
+    assert REDACTOR().feed(text + " ") == text + " "
+
+
+def test_a_word_that_merely_ends_like_a_prefix_is_not_delayed():
+    assert REDACTOR().feed("Hello, friends") == "Hello, friends"
+
+
+def test_a_key_within_a_word_loses_all_but_its_prefix():
+    assert redact(f"key{KEY} ok") == "keysk-ant[hidden] ok"
+
+
+def test_a_telegram_token_keeps_only_the_bots_public_id():
+    assert redact("/bot1234567:" + "AA" + BODY + "/getMe") == "/bot1234567[hidden]/getMe"
+
+
+@pytest.mark.parametrize(
+    ("secret", "prefix"), [(KEY, 3), ("ghp_" + BODY, 4), (PEM, 11), (OWN, 3), ("demo_ABCD1234", 5)]
+)
+def test_a_secret_that_the_text_ends_within_is_masked_past_its_prefix(secret, prefix):
+    for length in range(len(secret) + 1):
+        expected = "[hidden]" if length > prefix else secret[:length]
+        assert redact("Key: " + secret[:length]) == "Key: " + expected
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        json.dumps(PEM)[1:-1],
+        PEM.replace("\n", " "),
+        PEM.replace("\n", "\r\n>     "),
+        PEM.replace("\n", '\\n" +\n    "'),
+        PEM.replace("\n", "\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,0F1E\n\n", 1),
+        PEM.replace("\n", "\nComment: made for the test of it\n\n", 1),
+        f"{HEADER}\nZq7X\nw2Lp\n{FOOTER}",
+    ],
+)
+def test_a_private_key_is_masked_however_it_is_laid_out(block):
+    assert redact(f"a {block} b") == "a [hidden] b"
+
+
+def test_a_private_key_with_no_footer_does_not_swallow_the_answer():
+    assert redact(f"{HEADER}\n{BODY}\n```\nThat is all.") == "[hidden]\n```\nThat is all."
+
+
+def test_credentials_in_the_environment_are_known(monkeypatch):
+    monkeypatch.setenv("SOME_BOT_TOKEN", "plain-words-only\n")
+    monkeypatch.setenv("TOKEN_FILE", "/etc/some/file")
+    assert Redactor().redact("plain-words-only /etc/some/file") == "[hidden] /etc/some/file"
+
+
+def test_a_pattern_with_no_prefix_spares_the_last_word():
+    redactor = Redactor(patterns=[r"[A-Za-z0-9]{30}"])
+    assert redactor.redact("It is wonderful") == "It is wonderful"
+    assert redactor.redact("It is " + BODY[:12]) == "It is [hidden]"
+
+
+def test_one_pattern_in_place_of_a_list_is_refused():
+    with pytest.raises(TypeError, match="lists of strings"):
+        Redactor(patterns="abc")
+
+
+beginnings = st.builds(lambda text, n: text[:n], st.sampled_from(SECRETS), st.integers(1, 60))
+bits = st.sampled_from([" ", "\n", "-", "s", "\\n", HEADER, FOOTER, BODY, "```", "." * 95, " a b"])
+texts = st.lists(st.sampled_from(SECRETS + ORDINARY) | beginnings | bits, max_size=8).map("".join)
+
+
+@given(texts, st.lists(st.integers(0, 999), max_size=20) | st.just(range(999)))
+def test_any_cut_gives_the_whole_texts_redaction_and_every_frame_is_a_prefix(text, places):
+    expected, machine, frame = redact(text), REDACTOR(), ""
+    for piece in cut(text, places):
+        frame += machine.feed(piece)
+        assert expected.startswith(frame)
+    assert frame + machine.flush() == expected
+
+
+@given(st.lists(st.sampled_from(SECRETS + ORDINARY), max_size=6), st.lists(st.integers(0, 999)))
+def test_exactly_the_secrets_are_masked(parts, places):
+    machine = REDACTOR()
+    shown = "".join(map(machine.feed, cut(" so to say ".join(parts), places))) + machine.flush()
+    assert shown == " so to say ".join("[hidden]" if part in SECRETS else part for part in parts)
+
+
+@pytest.mark.parametrize("start", [KEY, HEADER + "\n"])
+def test_an_endless_key_is_read_a_bounded_number_of_times(start, monkeypatch):
+    read, scan = [], filters.Scanner._scan
+    monkeypatch.setattr(
+        filters.Scanner, "_scan", lambda self, **k: read.append(len(self.held)) or scan(self, **k)
+    )
+    machine = Redactor()()
+    shown = "".join(map(machine.feed, [start, *[BODY] * 30_000, ". And so on"])) + machine.flush()
+    assert not leaks(shown)
+    assert shown == "[hidden]. And so on"
+    assert sum(read) < 20 * 30_000 * len(BODY)
