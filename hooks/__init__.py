@@ -1,7 +1,11 @@
 """Hook points, the registry, stream filters and the built-in hooks."""
 
+from .audit import AuditLog, AuditSettings
+from .billing import Billing, BillingSettings, Budget
 from .event_filter import EventFilter
 from .filters import Filter, TextMachine, replacing
+from .kanban import Card, CardStore, Kanban, KanbanSettings, Push
+from .limits import Limits, LimitSettings
 from .loading import load_object
 from .points import (
     AfterGeneration,
@@ -21,34 +25,56 @@ from .points import (
     Turn,
     WholeAnswer,
 )
+from .prices import Price
 from .redaction import MASK, Redactor
 from .registry import CHECK_FAILED, Block, Hooks
+from .settings import HookSettings
+from .usage import Charge, Scope, Total, UsageStore, accounts_of
 
 __all__ = [
     "CHECK_FAILED",
     "MASK",
     "AfterGeneration",
     "AfterTool",
+    "AuditLog",
+    "AuditSettings",
     "BeforeGeneration",
     "BeforeTool",
+    "Billing",
+    "BillingSettings",
     "Block",
     "Blocked",
+    "Budget",
+    "Card",
+    "CardStore",
+    "Charge",
     "Command",
     "Delivered",
     "EventFilter",
     "Filter",
+    "HookSettings",
     "Hooks",
+    "Kanban",
+    "KanbanSettings",
+    "LimitSettings",
+    "Limits",
     "Outcome",
     "Point",
+    "Price",
+    "Push",
     "Received",
     "Redactor",
     "Reset",
+    "Scope",
     "Shutdown",
     "Spent",
     "Startup",
     "TextMachine",
+    "Total",
     "Turn",
+    "UsageStore",
     "WholeAnswer",
+    "accounts_of",
     "load_object",
     "replacing",
 ]

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from inspect import iscoroutinefunction
 from operator import attrgetter
 from typing import Any, Final, TypeAlias, TypeVar
 
@@ -21,6 +22,7 @@ from .loading import load_entry_point, load_object
 from .observing import GRACE_SECONDS, Observer
 from .points import GUARDED, Blocked, Point, Shutdown, Spent, Startup
 
+T = TypeVar("T")
 P = TypeVar("P", bound=Point)
 F = TypeVar("F", bound=Filter)
 
@@ -124,17 +126,19 @@ class Hooks:
         It is a `Hooks`, or a function that takes one and registers on it.
         """
         plugin = load_object(name) if ":" in name else load_entry_point(ENTRY_POINTS, name)
+        cure = f"The plug-in {name} must be a Hooks, or a sync function that registers on one."
+        if iscoroutinefunction(plugin):
+            raise KakehiError("config", cure)
         if isinstance(plugin, Hooks):
-            return self._include(plugin)
+            self._include(plugin)
+            return
+        before = self + Hooks()
         try:
             plugin(self)
         except Exception as error:
-            raise KakehiError(
-                "config",
-                f"The plug-in {name} must be a Hooks, or a function that takes one. "
-                f"Calling it raised {type(error).__name__}: {error}",
-            ) from error
-        return None
+            raise KakehiError("config", f"{cure} It raised {error!r}.") from error
+        if vars(self) == vars(before):  # Then it may be a guard, which would never run.
+            raise KakehiError("config", f"{cure} It registered nothing.")
 
     def __add__(self, other: "Hooks") -> "Hooks":
         """The hooks that both have now, as in `shared + profile`."""
@@ -201,11 +205,11 @@ class Hooks:
                 await self.drain()
 
     def _include(self, other: "Hooks") -> None:
-        self._guards += other._guards
-        self._filters += other._filters
+        self._guards = _union(self._guards, other._guards)
+        self._filters = _union(self._filters, other._filters)
+        self._accountants = _union(self._accountants, other._accountants)
+        self._services = _union(self._services, other._services)
         self._observers |= other._observers
-        self._accountants += other._accountants
-        self._services += other._services
 
     async def _ask(self, hook: Hook, point: P) -> P | Block:
         try:
@@ -248,3 +252,8 @@ class Hooks:
             return self.redact(text)
         except Exception:  # A broken filter has not made the text safe.
             return CHECK_FAILED
+
+
+def _union(ours: list[T], theirs: list[T]) -> list[T]:
+    """A hook that two sets share must still run once, or a call would be billed twice."""
+    return ours + [entry for entry in theirs if entry not in ours]

@@ -244,7 +244,7 @@ async def test_shared_hooks_combine_with_a_profiles(hooks, heard):
     hooks.filter(replacing("y", "z"))
     profile.guard(Received, order=-1)(adding("a"))
     profile.filter(replacing("x", "y"), order=-1)
-    both = hooks + profile
+    both = hooks + profile + hooks
     assert (both.redact("x"), hooks.redact("x")) == ("z", "x")
     await both.check(Received(""))
     await hooks.check(Received(""))

@@ -1,0 +1,84 @@
+"""The Kanban cards, and the queue of their unsent pushes, in SQLite."""
+
+import json
+import sqlite3
+from typing import Self
+
+from attrs import asdict, evolve
+
+from kakehi.hooks import Card, Push, Turn
+
+from .database import Database
+
+_VERSIONS = [
+    [
+        "CREATE TABLE cards (id TEXT PRIMARY KEY, updated REAL, card TEXT)",
+        "CREATE INDEX cards_by_time ON cards (updated)",
+        "CREATE TABLE pushes (place INTEGER PRIMARY KEY, id TEXT UNIQUE, card_id TEXT, card TEXT)",
+        "CREATE INDEX pushes_by_card ON pushes (card_id)",
+    ]
+]
+
+
+class SqliteCards:
+    """A `CardStore`. Make one with `await SqliteCards.open(database)`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @classmethod
+    async def open(cls, database: Database) -> Self:
+        await database.migrate("cards", _VERSIONS)
+        return cls(database)
+
+    async def move(self, card: Card, push_id: str | None = None) -> None:
+        card_id = card.turn.id
+
+        def move(db: sqlite3.Connection) -> None:
+            row = db.execute("SELECT card FROM cards WHERE id = ?", (card_id,)).fetchone()
+            old = _load(row[0]) if row else None
+            if old and old.stage >= card.stage:
+                return
+            text = json.dumps(asdict(evolve(card, title=old.title) if old else card))
+            db.execute("REPLACE INTO cards VALUES (?, ?, ?)", (card_id, card.updated, text))
+            if push_id:
+                db.execute("INSERT INTO pushes VALUES (NULL, ?, ?, ?)", (push_id, card_id, text))
+
+        await self._database.run(move)
+
+    async def cards(self, limit: int = 200) -> list[Card]:
+        query = "SELECT card FROM cards ORDER BY updated DESC LIMIT ?"
+        rows = await self._database.run(lambda db: db.execute(query, (limit,)).fetchall())
+        return [_load(text) for (text,) in rows]
+
+    async def next_push(self) -> Push | None:
+        query = "SELECT id, card FROM pushes ORDER BY place LIMIT 1"
+        row = await self._database.run(lambda db: db.execute(query).fetchone())
+        return Push(row[0], _load(row[1])) if row else None
+
+    async def confirm(self, push: Push) -> None:
+        await self._change("DELETE FROM pushes WHERE id = ?", push.id)
+
+    async def postpone(self, push: Push) -> None:
+        await self._change(
+            "REPLACE INTO pushes SELECT NULL, id, card_id, card FROM pushes"
+            " WHERE card_id = ? ORDER BY place",
+            push.card.turn.id,
+        )
+
+    async def forget(self, before: float) -> int:
+        def forget(db: sqlite3.Connection) -> int:
+            old = "FROM cards WHERE updated < ?"
+            lost = db.execute(f"DELETE FROM pushes WHERE card_id IN (SELECT id {old})", (before,))
+            db.execute(f"DELETE {old}", (before,))
+            return lost.rowcount
+
+        return await self._database.run(forget)
+
+    async def _change(self, statement: str, value: str) -> None:
+        await self._database.run(lambda db: db.execute(statement, (value,)).rowcount)
+
+
+def _load(text: str) -> Card:
+    fields = json.loads(text)
+    return Card(Turn(**fields.pop("turn")), **fields)
