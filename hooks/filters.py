@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 from kakehi.pipeline import KakehiError
 
 _CONTEXT = 64  # How far a pattern can look behind.
+_STRIDE = 1024  # Some patterns take quadratic time in what one search is given.
 _LONG = 4096
 _REGEX_SECONDS = 1.0
 
@@ -78,6 +79,8 @@ class Scanner:
         return "".join(self._pieces)
 
     def feed(self, text: str) -> str:
+        if len(text) > _STRIDE:
+            return "".join(self.feed(text[i : i + _STRIDE]) for i in range(0, len(text), _STRIDE))
         self._pieces.append(text)
         self._wanted -= len(text)
         return "" if self._wanted > 0 else self._scan(ended=False)

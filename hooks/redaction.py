@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Final
 
 from .filters import Filter, Scanner, TextMachine, apply, chained, replacing
@@ -44,10 +44,10 @@ class Redactor:
 @lru_cache(maxsize=8)
 def _masking_keys(credentials: frozenset[str]) -> Filter:
     known = [secret for secret in credentials if len(secret) >= _SHORTEST_CREDENTIAL]
-    growing, final = (_compile(known, ended=ended) for ended in (False, True))
+    compiled = cache(partial(_compile, known))  # Few texts end in a way that needs both forms.
 
     def settle(text: str, start: int, ended: bool) -> tuple[str, int]:
-        search = final.search if ended else growing.search
+        search = compiled(ended).search
         output = []
         while match := search(text, start):
             output.append(text[start : match.start()])
@@ -60,7 +60,7 @@ def _masking_keys(credentials: frozenset[str]) -> Filter:
     return partial(Scanner, settle)
 
 
-def _compile(credentials: Sequence[str], *, ended: bool) -> re.Pattern[str]:
+def _compile(credentials: Sequence[str], ended: bool) -> re.Pattern[str]:
     # With one branch for each first letter, `re` skips quickly over ordinary text.
     branches = defaultdict(list)
     for shape in (*map(exactly, sorted(credentials, key=len, reverse=True)), *SHAPES):

@@ -73,7 +73,8 @@ SHAPES = (
         rf"(?:[a-z0-9]{{1,10}}-){{0,2}}{_ALNUM}{{16}}{_URL_SAFE}*+|{_URL_SAFE}{{0,38}}+\Z",
         _WORD_START,
     ),
-    *_keys("AIza GOCSPX- ya29.", _URL_SAFE, 24),  # Google
+    *_keys("AIza GOCSPX-", _URL_SAFE, 24),  # Google
+    *_keys("ya29.", "[A-Za-z0-9_.-]", 24),
     *_keys("AKIA", "[A-Z0-9]", 16),  # AWS
     *_keys("ABSK bedrock-api-key-", _BASE64, 40),
     *_keys("gsk_ xai- pplx- hf_ r8_", _ALNUM, 30),  # Groq, xAI, Perplexity, Hugging Face, Replicate
