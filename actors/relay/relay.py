@@ -1,0 +1,139 @@
+"""The side that is reached: it answers requests, and owns the answers while links come and go."""
+
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+import trio
+
+from kakehi.pipeline import Codec, KakehiError, Outbox, Stream, codec, open_tasks
+
+from . import pumps
+from .exchange import Exchange
+from .frames import Ask, Offer
+from .journal import Journal
+from .limits import Limits
+from .link import End, Link, carried
+from .packing import Lines, Objects
+from .remote import Remote
+from .request import Peer, Request, checked_name, new_id
+from .screen import Screen
+from .sources import Sources
+
+Handler: TypeAlias = Callable[[Request, Peer], Stream[Any]]
+"""Describes the answer to a request. It is called once for each id, and may raise to refuse."""
+
+logger = logging.getLogger("kakehi.relay")
+
+
+class Relay:
+    """What `open_relay` gives. `local`, `listen` and `open_valkey` let peers reach it."""
+
+    def __init__(
+        self,
+        tasks: trio.Nursery,
+        handler: Handler | None,
+        name: str,
+        limits: Limits,
+        packing: Lines,
+        screen: Screen,
+    ) -> None:
+        self.name = name
+        self.limits = limits
+        self.packing = packing
+        self.screen = screen
+        self.exchange = Exchange(limits, self._welcome)
+        self._tasks = tasks
+        self._handler = handler
+        self._sources = Sources(self.exchange)
+        self._answering: Counter[Hashable] = Counter()
+
+    @property
+    def answering(self) -> int:
+        """How many answers are under way."""
+        return self._answering.total()
+
+    def source(self, name: str) -> Stream[Any]:
+        """The next stream that a far `sink(name)` sends. It waits for one as long as it takes.
+
+        It fails as `displaced` when a later attempt turns up: open it again to read that one.
+        After a stop, sinks of this name are stopped too, until it is opened again.
+        """
+        return Stream(partial(self._sources.read, checked_name(name)), "relay")
+
+    def local(self, peer: Peer = Peer("local", None)) -> Remote:
+        """This relay, as `peer` reaches it from the same trio loop. Nothing is serialised."""
+
+        def line() -> AbstractAsyncContextManager[tuple[Exchange, Link]]:
+            near = Exchange(self.limits)
+            out, back = Link("local", peer, Objects()), Link("local", peer, Objects())
+            ways = partial(_hand, out, self.exchange, back), partial(_hand, back, near, out)
+            return carried((near, out), *ways)
+
+        return Remote(line, self.screen)
+
+    def _welcome(self, frame: Ask[Any] | Offer, link: Link) -> None:
+        if isinstance(frame, Offer):
+            return self._sources.consider(frame, link)
+        if self._handler is None:
+            raise KakehiError("forbidden", "This relay takes no requests.")
+        if self._answering[link.scope] >= self.limits.streams:
+            words = f"A peer may have {self.limits.streams} answers under way. Ask again later."
+            raise KakehiError("busy", words)
+        if self.exchange.remembers_too_many(link):
+            raise KakehiError("busy", "This peer has asked too much of late. Ask again later.")
+        request = link.packing.unpack_request(frame.request)
+        if request.id != frame.id:
+            raise KakehiError("bad_format", "A request must have the id of its frame.")
+        link.peer.require(request.profile)
+        ask = partial(self._handler, request.arriving(self.name, self.limits.hops), link.peer)
+        end = End(Journal(frame.id, link.packing, self.limits, trio.current_time()), link)
+        self._tasks.start_soon(self._answer, end, ask, name="relay")
+        self.exchange.add(end)
+        self._answering[link.scope] += 1
+        return None
+
+    async def _answer(self, end: End[Journal], ask: Callable[[], Stream[Any]]) -> None:
+        try:
+            stream = ask()
+        except Exception as error:
+            stream = Stream(partial(_fail, error), "handler")
+        try:
+            await self.exchange.run(end, partial(pumps.send, end, self.screen.apply(stream)))
+        except KakehiError as error:
+            logger.info("The answer to %r ended as %r.", end.link.peer.name, error.kind)
+        finally:
+            self._answering -= Counter([end.link.scope])
+
+
+@asynccontextmanager
+async def open_relay(
+    handler: Handler | None = None,
+    *,
+    name: str | None = None,
+    limits: Limits = Limits(),
+    codec: Codec = codec,
+    redact: bool = True,
+) -> AsyncIterator[Relay]:
+    """Answer requests with `handler` within the block. Leaving it stops the answers under way.
+
+    `name` stands in trails and is the address on Valkey, so no two instances may share one.
+    Turn `redact` off only for streams that have been through a `Redactor` already.
+    """
+    name = checked_name(new_id() if name is None else name)
+    async with open_tasks() as tasks:
+        yield Relay(tasks, handler, name, limits, Lines(codec), Screen(redact))
+        tasks.cancel_scope.cancel()
+
+
+async def _hand(link: Link, exchange: Exchange, back: Link) -> None:
+    while True:
+        for _, frame in await link.outlet.take():
+            exchange.deliver(frame, back)
+
+
+async def _fail(error: Exception, _: Outbox[Any]) -> None:
+    raise error

@@ -1,0 +1,143 @@
+"""Frames over Valkey Streams: each relay reads one stream, its inbox, and adds to the others'.
+
+Valkey only carries frames. Order, repeats and losses are the protocol's business, so there is
+nothing to acknowledge or claim, and a restart is one more broken link.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from math import ceil
+from typing import TYPE_CHECKING, Any, Final
+from urllib.parse import unquote, urlsplit
+
+import trio
+
+from kakehi.pipeline import Backoff, KakehiError, needs_extra, open_tasks, supervise
+
+from .exchange import Exchange
+from .frames import VERSION, Frame, decode, encode
+from .link import Link, Outlet, carried
+from .relay import Relay
+from .remote import Remote
+from .request import Peer, checked_name
+
+if TYPE_CHECKING:
+    from coredis import Redis
+
+_FRAMES_PER_ENTRY: Final = 100
+_ENTRIES_PER_READ: Final = 100
+
+logger = logging.getLogger("kakehi.relay")
+
+
+class Valkey:
+    """What `open_valkey` gives: the way to the other relays on the same server."""
+
+    def __init__(self, relay: Relay, prefix: str) -> None:
+        self._relay = relay
+        self._prefix = f"{prefix}:relay:{VERSION}:"
+        self._outlet = Outlet()
+        self._silence = 3 * relay.limits.heartbeat
+
+    def remote(self, name: str) -> Remote:
+        """The relay called `name`, which may be this one."""
+        if name == self._relay.name:
+            return self._relay.local(Peer(name, None))
+        link = self._link(checked_name(name))
+
+        def line() -> AbstractAsyncContextManager[tuple[Exchange, Link]]:
+            return nullcontext((self._relay.exchange, link))
+
+        return Remote(line, self._relay.screen)
+
+    def _link(self, name: str) -> Link:
+        return Link("valkey", Peer(name, None), self._relay.packing, self._outlet)
+
+    async def _carry(self, client: "Redis[bytes]") -> None:
+        self._relay.exchange.relink(self._outlet)
+        async with open_tasks() as tasks:
+            tasks.start_soon(self._write, client)
+            await self._read(client)
+
+    async def _write(self, client: "Redis[bytes]") -> None:
+        # An inbox is read within a stream's patience, or is of no use.
+        lifetime = ceil(self._relay.limits.patience)
+        while True:
+            mail: defaultdict[str, list[Frame]] = defaultdict(list)
+            for link, frame in await self._outlet.take():
+                mail[self._prefix + link.peer.name].append(frame)
+            with trio.fail_after(self._silence):
+                async with client.pipeline(transaction=False) as commands:
+                    for inbox, frames in mail.items():
+                        for start in range(0, len(frames), _FRAMES_PER_ENTRY):
+                            packet = encode(frames[start : start + _FRAMES_PER_ENTRY])
+                            commands.xadd(inbox, {"from": self._relay.name, "frames": packet})
+                        commands.expire(inbox, lifetime)
+
+    async def _read(self, client: "Redis[bytes]") -> None:
+        from coredis import PureToken
+
+        inbox, block = self._prefix + self._relay.name, ceil(1000 * self._relay.limits.heartbeat)
+        last: Any = "0-0"
+        trimmed_at = trio.current_time()
+        while True:
+            with trio.fail_after(self._silence):
+                found = await client.xread({inbox: last}, count=_ENTRIES_PER_READ, block=block)
+                for entries in (found or {}).values():
+                    for entry in entries:
+                        last = entry.identifier
+                        self._deliver(entry.field_values)
+                if trio.current_time() - trimmed_at >= 1:
+                    await client.xtrim(inbox, PureToken.MINID, last)
+                    trimmed_at = trio.current_time()
+
+    def _deliver(self, fields: dict[Any, Any]) -> None:
+        try:
+            link = self._link(fields[b"from"].decode())
+            frames = decode(fields[b"frames"])
+        except (KakehiError, KeyError, UnicodeError):
+            logger.warning("Passed over an entry that is no relay frame.")
+        else:
+            for frame in frames:
+                self._relay.exchange.deliver(frame, link)
+
+
+@asynccontextmanager
+async def open_valkey(relay: Relay, url: str, *, prefix: str = "kakehi") -> AsyncIterator[Valkey]:
+    """Join `relay`, under its name, to the server at a `redis://` or `rediss://` URL.
+
+    The server must be up at the start; later outages are ridden out. Whoever can write to it is
+    trusted, and may use any profile.
+    """
+    with needs_extra("valkey"):
+        from coredis import Redis
+        from coredis.retry import NoRetryPolicy
+
+    valkey = Valkey(relay, prefix)
+
+    async def session() -> None:
+        async with Redis.from_url(url, retry_policy=NoRetryPolicy()) as client:
+            await valkey._carry(client)
+
+    try:
+        relay.screen.hide([unquote(urlsplit(url).password or "")])
+        with trio.fail_after(valkey._silence):
+            async with Redis.from_url(url, retry_policy=NoRetryPolicy()) as client:
+                await client.ping()
+    except* Exception as errors:
+        raise KakehiError("unreachable", f"Cannot use Valkey: {_cause(errors)}.") from None
+
+    async def keep_up() -> None:
+        await supervise(session, restarts=None, backoff=Backoff(0.05, 2.0), name="valkey")
+
+    async with carried(valkey, keep_up):
+        yield valkey
+
+
+def _cause(error: BaseException) -> str:
+    """Only the type, since the words may quote a URL that holds a password."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return f"{type(error).__name__}. Check its URL, and that it is running"
