@@ -1,1 +1,43 @@
-"""Model APIs: request builders and translators free of I/O, the HTTP call, and the registry."""
+"""Model APIs: request builders and translators free of I/O, the HTTP call, and the registry.
+
+Each API has a folder. `kakehi.providers.scripted` holds a fake model for demos and tests.
+"""
+
+from .errors import SIGNATURE_REJECTED, server_error
+from .history import Rules, repair, without_thinking
+from .model import Model, Quirks
+from .options import LEVELS, Cache, Options, Reasoning
+from .presets import Preset, add_preset, find_model, list_presets
+from .registry import Api, api_names, find_api, register_api
+from .request import Request
+from .traits import Traits, add_traits
+from .translator import ARGUMENTS, TEXT, THINKING, Translator
+
+__all__ = [
+    "ARGUMENTS",
+    "LEVELS",
+    "SIGNATURE_REJECTED",
+    "TEXT",
+    "THINKING",
+    "Api",
+    "Cache",
+    "Model",
+    "Options",
+    "Preset",
+    "Quirks",
+    "Reasoning",
+    "Request",
+    "Rules",
+    "Traits",
+    "Translator",
+    "add_preset",
+    "add_traits",
+    "api_names",
+    "find_api",
+    "find_model",
+    "list_presets",
+    "register_api",
+    "repair",
+    "server_error",
+    "without_thinking",
+]

@@ -1,0 +1,7 @@
+"""Anthropic's Messages API."""
+
+from ..registry import Api
+from .request import build
+from .stream import MessagesTranslator
+
+API = Api(build, MessagesTranslator)

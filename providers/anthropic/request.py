@@ -1,0 +1,85 @@
+"""Building a Messages request."""
+
+from typing import Final
+
+from kakehi.pipeline import Context, Json, ToolSpec
+
+from ..history import repair
+from ..model import Model
+from ..options import Options
+from ..reasoning import claude_thinking
+from ..request import Request, endpoint, given
+from .messages import convert
+
+VERSION: Final = "2023-06-01"  # Compatible servers know no later one.
+_CHOICES: Final = {"auto": "auto", "none": "none", "required": "any"}
+_MARKABLE: Final = ("text", "image", "document", "tool_use", "tool_result")
+
+
+def build(model: Model, context: Context, options: Options) -> Request:
+    with_oauth = bool(model.token and not model.api_key)
+    texts = (model.identity if with_oauth else "", context.system)
+    system: list[Json] = [{"type": "text", "text": text} for text in texts if text.strip()]
+    own_tools = [_tool(tool, model) for tool in context.tools]
+    tools = [*options.server_tools, *own_tools]
+    messages = convert(repair(context.messages, model))
+    blocks = [block for message in messages for block in message["content"]]
+
+    # In order of worth: a later breakpoint covers everything before it.
+    last = [block for block in blocks if block.get("type") in _MARKABLE][-1:]
+    wanted = [*last, *reversed(system), *own_tools[-1:]]
+    taken = _markers_in([*options.server_tools, *blocks, options.extra_body])
+    if options.cache != "none":
+        marker = given(type="ephemeral", ttl="1h" if options.cache == "long" else None)
+        for block in wanted[: max(0, model.quirks.cache_markers - taken)]:
+            block.setdefault("cache_control", marker)
+
+    max_tokens = options.max_tokens
+    if max_tokens is None:
+        max_tokens = model.traits.max_tokens + (options.thinking_budget or 0)
+    body = given(
+        model=model.id,
+        max_tokens=max_tokens,
+        stream=True,
+        system=system,
+        tools=tools,
+        tool_choice=_tool_choice(options) if tools else None,
+        temperature=options.temperature,
+        stop_sequences=list(options.stop_sequences),
+        **claude_thinking(model, options, max_tokens),
+        messages=messages,
+    )
+    headers = {"anthropic-version": VERSION}
+    if with_oauth:
+        headers |= {"authorization": f"Bearer {model.token}", "anthropic-beta": "oauth-2025-04-20"}
+    elif model.api_key:
+        headers["x-api-key"] = model.api_key
+    url = endpoint(model.base_url, "/v1/messages").replace("/v1/v1/messages", "/v1/messages")
+    return Request(url, headers, body)
+
+
+def _tool(tool: ToolSpec, model: Model) -> Json:
+    return given(
+        name=tool.name,
+        description=tool.description,
+        input_schema={"type": "object", **tool.schema},
+        eager_input_streaming=model.quirks.eager_tools or None,
+    )
+
+
+def _tool_choice(options: Options) -> Json | None:
+    if options.tool_choice is None:
+        return None
+    if options.forced_tool:
+        return {"type": "tool", "name": options.forced_tool}
+    return {"type": _CHOICES[options.tool_choice]}
+
+
+def _markers_in(value: object) -> int:
+    """The caller's own breakpoints. A schema or an argument may use the name for something else."""
+    if isinstance(value, list):
+        return sum(map(_markers_in, value))
+    if not isinstance(value, dict):
+        return 0
+    inner = (value.get(key) for key in ("system", "tools", "messages", "content"))
+    return bool(value.get("cache_control")) + sum(map(_markers_in, inner))

@@ -1,0 +1,169 @@
+"""Anthropic's events as ours."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, ClassVar
+
+from attrs import define, field
+
+from kakehi.pipeline import Json, KakehiError, StopReason
+from kakehi.pipeline.arguments import parse_arguments
+
+from ..errors import server_error
+from ..model import Model
+from ..options import Options
+from ..translator import ARGUMENTS, TEXT, THINKING, Translator, as_text, members, number
+
+_SPOKEN_FOR = ("type", "text", "id", "name", "input")
+
+
+@define
+class _Foreign:
+    """A block that is none of ours, gathered until it stops."""
+
+    native: Json
+    pieces: dict[str, list[str]] = field(factory=dict)
+
+    def add(self, delta: Json) -> None:
+        for name, value in delta.items():
+            if isinstance(value, str) and name != "type":
+                self.pieces.setdefault(name, []).append(value)
+            elif value is not None and name != "type":
+                self.native[name] = value
+
+    def build(self) -> Json | None:
+        """The block, unless its input was cut short."""
+        texts = {name: "".join(pieces) for name, pieces in self.pieces.items()}
+        if text := texts.pop("partial_json", ""):
+            if (arguments := parse_arguments(text)) is None:
+                return None
+            self.native["input"] = arguments
+        return self.native | {name: f"{self.native.get(name) or ''}{texts[name]}" for name in texts}
+
+
+class MessagesTranslator(Translator):
+    STOPS: ClassVar[Mapping[str, StopReason]] = {
+        "max_tokens": "length",
+        "model_context_window_exceeded": "length",
+        "pause_turn": "pause",
+        "compaction": "pause",
+        "refusal": "refusal",
+        "schema_enforcement_failed": "error",
+        "server_timeout": "error",
+        "error": "error",
+    }
+
+    def __init__(self, model: Model, options: Options) -> None:
+        super().__init__(model, options)
+        self._opened = False
+        self._foreign: dict[Hashable, _Foreign] = {}
+        self._inputs: dict[Hashable, object] = {}  # From a call's start, in case no delta follows.
+        self._latest: Hashable = None
+
+    def read(self, data: Json, name: str) -> None:
+        index = data.get("index")
+        if index is None:
+            index = self._latest
+        match data.get("type") or name:
+            case "content_block_delta":
+                delta = data.get("delta") or {}
+                if self._foreign and index in self._foreign:
+                    self._foreign[index].add(delta)
+                elif delta.get("type") == "text_delta":
+                    self.write(index, TEXT, delta.get("text"))
+                else:
+                    self._add(index, delta)
+            case "content_block_start":
+                self._start_block(index, data["content_block"])
+            case "content_block_stop":
+                self._stop_block(index)
+            case "message_start":
+                self._start_message(members(data.get("message")))
+            case "message_delta":
+                self._note(members(data.get("delta")), data.get("usage"))
+            case "message_stop":
+                self._stop_message()
+            case "message" if "content" in data:  # The whole answer, not streamed.
+                self._start_message(data)
+                self._stop_message()
+            case "error":
+                raise server_error(data)
+
+    def _start_message(self, message: Json) -> None:
+        if self._opened and self.block_count:
+            if message.get("id") in (None, self.response_id):
+                return
+            raise KakehiError("truncated", "The server broke off its answer and began another.")
+        self._opened = True
+        self._note(message, message.get("usage"))
+        self.start(message.get("id"))
+        for at, block in enumerate(message.get("content") or ()):
+            self._start_block(("given", at), block)
+            self._stop_block(("given", at))
+
+    def _stop_message(self) -> None:
+        if not self._opened:
+            raise KakehiError("truncated", "The stream lacks its start: message_start never came.")
+        if self.stop_reason is None and (self.blocks or self._foreign):
+            raise self.shortfall()
+        for index in [*self._inputs, *self._foreign]:
+            self._stop_block(index)
+        self.whole = self.over = True
+
+    def _note(self, delta: Json, usage: Any) -> None:
+        usage = members(usage)
+        self.count(
+            input=number(usage.get("input_tokens")) or None,  # Some proxies close with a zero.
+            output=usage.get("output_tokens"),
+            cache_read=usage.get("cache_read_input_tokens"),
+            cache_write=usage.get("cache_creation_input_tokens"),
+            cache_write_long=members(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"),
+            reasoning=members(usage.get("output_tokens_details")).get("thinking_tokens"),
+        )
+        if reason := delta.get("stop_reason"):
+            self.stop(reason, members(delta.get("stop_details")).get("explanation"))
+
+    def _start_block(self, index: Hashable, block: Json) -> None:
+        # A block whose stop went missing must keep its place ahead of this one.
+        for earlier in [index, *self._foreign]:
+            self._stop_block(earlier)
+        self._latest = index
+        rest = {key: value for key, value in block.items() if value and key not in _SPOKEN_FOR}
+        match block.get("type"):
+            case "text":
+                self.block(index, TEXT).native.update(rest)
+                self.write(index, TEXT, block.get("text"))
+            case "thinking":
+                self.block(index, THINKING)
+                self._add(index, block)
+            case "redacted_thinking":
+                self.block(index, THINKING).native["data"] = block.get("data")
+            case "tool_use":
+                if rest.get("caller") == {"type": "direct"}:  # The default.
+                    del rest["caller"]
+                self.begin_call(index, block.get("id"), block.get("name")).native.update(rest)
+                self._inputs[index] = block.get("input")
+            case _:
+                self._foreign[index] = _Foreign(block)
+
+    def _add(self, index: Hashable, delta: Json) -> None:
+        if "partial_json" in delta:
+            self.write(index, ARGUMENTS, as_text(delta["partial_json"]))
+        elif "thinking" in delta or "signature" in delta:
+            self.write(index, THINKING, delta.get("thinking"))
+            if signature := delta.get("signature"):
+                native = self.block(index, THINKING).native
+                known = native.get("signature", "")
+                native["signature"] = (
+                    signature if signature.startswith(known) else known + signature
+                )
+        elif citation := delta.get("citation"):
+            self.block(index, TEXT).native.setdefault("citations", []).append(citation)
+        elif not delta.get("type"):
+            self.write(index, TEXT, delta.get("text"))
+
+    def _stop_block(self, index: Hashable) -> None:
+        if (foreign := self._foreign.pop(index, None)) and (native := foreign.build()):
+            self.opaque(native)
+        if (arguments := self._inputs.pop(index, None)) and not self.blocks[index].length:
+            self.write(index, ARGUMENTS, as_text(arguments))
+        self.end(index)

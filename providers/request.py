@@ -1,0 +1,78 @@
+"""A request to a model API, before it is sent."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
+from typing import Any
+from urllib.parse import urlsplit
+
+from attrs import field, frozen
+
+from kakehi.pipeline import AssistantMessage, Image, Json, KakehiError, Message
+
+from .surrogates import mend
+
+
+@frozen
+class Request:
+    """A POST of JSON."""
+
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    body: Json
+    sign: Callable[[bytes], Mapping[str, str]] | None = field(default=None, repr=False)
+    """Gives more headers for the encoded body. It runs in a thread, before each attempt."""
+
+
+def endpoint(base_url: str, path: str, *, default_prefix: str = "") -> str:
+    """`path` under `base_url`, or under `default_prefix` if that is a bare host."""
+    base = urlsplit(base_url)
+    path, _, query = path.partition("?")
+    prefix = base.path.rstrip("/") or default_prefix
+    query = "&".join(filter(None, (base.query, query)))
+    return base._replace(path=prefix + path, query=query, fragment="").geturl()
+
+
+def given(**fields: Any) -> Json:
+    """Those of `fields` that are neither `None` nor empty."""
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+
+
+def merged(body: Json, extra: Json) -> Json:
+    """`body` with `extra` laid over it, object by object. `None` removes a field."""
+    result = dict(body)
+    for name, value in extra.items():
+        if value is None:
+            result.pop(name, None)
+        elif isinstance(value, dict) and isinstance(old := body.get(name), dict):
+            another_kind = value.get("type", old.get("type")) != old.get("type")
+            result[name] = value if another_kind else merged(old, value)
+        else:
+            result[name] = value
+    return result
+
+
+def turns(
+    messages: Iterable[Message], convert: Callable[[Message], Iterable[Json]]
+) -> list[tuple[bool, list[Json]]]:
+    """The messages' blocks in turns that alternate, each with whether it is the model's."""
+    sides = groupby(messages, lambda message: isinstance(message, AssistantMessage))
+    return [(side, [block for one in group for block in convert(one)]) for side, group in sides]
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+
+
+def encode(body: Json) -> bytes:
+    """The same bytes for the same body, as caches and signatures need."""
+    try:
+        return to_json(body).encode()
+    except UnicodeEncodeError:
+        return to_json(mend(body)).encode(errors="backslashreplace")
+    except (TypeError, ValueError, RecursionError) as error:
+        raise KakehiError("bad_request", f"The request cannot be JSON: {error}.") from error

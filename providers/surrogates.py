@@ -1,0 +1,37 @@
+"""Halves of UTF-16 pairs, which JSON can spell but UTF-8 cannot."""
+
+import re
+from typing import Any, Final
+
+from kakehi.pipeline import Thinking
+
+LONE: Final = re.compile("[\ud800-\udfff]")
+REPLACED: Final = "replaced_surrogates"
+"""The key in a thinking block's `native` for the `[offset, code]` of each half replaced."""
+
+
+class Verbatim(str):
+    """Signed text, which must go back exactly as it came."""
+
+
+def join_pairs(text: str) -> str:
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
+def mend(value: Any) -> Any:
+    """A JSON value with its pairs joined and its lone halves replaced, `Verbatim` text apart."""
+    if type(value) is str:
+        return LONE.sub("\ufffd", join_pairs(value))
+    if isinstance(value, dict):
+        return {mend(key): mend(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(mend, value))
+    return value
+
+
+def as_signed(block: Thinking) -> Verbatim:
+    """The text that the block's signature covers."""
+    if REPLACED not in block.native:
+        return Verbatim(block.text)
+    halves = dict(block.native[REPLACED])
+    return Verbatim("".join(chr(halves.get(at, ord(c))) for at, c in enumerate(block.text)))

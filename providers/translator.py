@@ -1,0 +1,264 @@
+"""What all translators share: parsing events, keeping track of blocks, and ending an answer."""
+
+import json
+import re
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, ClassVar, Final, TypeAlias
+
+from attrs import define, evolve, field
+from jiter import from_json
+
+from kakehi.pipeline import ErrorInfo, Json, KakehiError, ServerEvent, StopReason, Usage
+from kakehi.pipeline import events as ev
+from kakehi.pipeline.arguments import parse_arguments
+
+from .errors import server_error, shorten
+from .model import Model, conceal
+from .options import Options
+from .surrogates import LONE, REPLACED, join_pairs, mend
+
+Kind: TypeAlias = type[ev.TextDelta] | type[ev.ThinkingDelta] | type[ev.ToolCallDelta]
+
+TEXT: Final = ev.TextDelta
+THINKING: Final = ev.ThinkingDelta
+ARGUMENTS: Final = ev.ToolCallDelta
+
+_GAP = re.compile(r"\s*")
+
+
+@define
+class OpenBlock:
+    kind: Kind
+    index: int
+    native: Json = field(factory=dict)
+    length: int = 0
+    half: str = ""
+    """The first half of a surrogate pair, waiting for the next delta."""
+
+
+class Translator(ABC):
+    """Turns one response's events into ours. A subclass implements `read`, and nothing else.
+
+    `read` names each block by any key that it likes, and calls `write`, `begin_call`, `end` and
+    `opaque`. The events that come out follow the grammar in whatever order it does so.
+    """
+
+    STOPS: ClassVar[Mapping[str, StopReason]] = {}
+    """The API's stop reasons. One that is not listed is an ordinary stop."""
+
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model = model
+        self.options = options
+        self.usage = Usage()
+        self.response_id = ""
+        self.stop_reason: StopReason | None = None
+        self.whole = False
+        """The answer is complete, though its usage may be still to come."""
+        self.over = False
+        """The end marker has come, and anything after it is passed over."""
+        self.has_text = False
+        self.started = False
+        self.blocks: dict[Hashable, OpenBlock] = {}
+        self.block_count = 0
+        self._events: list[ev.ModelEvent] = []
+        self._call_ids: set[str] = set()
+        self._stray = ""
+        self._mending = False
+
+    @abstractmethod
+    def read(self, data: Json, name: str) -> None:
+        """Take one event's JSON and its name. Set `whole` and `over` when they become true."""
+
+    def feed(self, event: ServerEvent) -> None:
+        """Raises `KakehiError` if the event is an error or makes no sense."""
+        if self.over:
+            return
+        try:
+            try:
+                data = from_json(event.data.encode())
+            except ValueError:
+                data = None
+            if type(data) is dict and "error" not in data and event.event != "error":
+                self.read(data, event.event)
+                if not self.started:
+                    self._stray = event.data
+            else:
+                self._feed_unusual(event, data)
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+            words = f"The server sent an event that cannot be read: {self._quote(event.raw)}"
+            raise KakehiError("bad_response", words) from error
+
+    def take(self) -> list[ev.ModelEvent]:
+        """The events made since the last call."""
+        events, self._events = self._events, []
+        return events
+
+    def shortfall(self) -> KakehiError:
+        """The error for a body that ended before the answer was whole."""
+        if self._stray and not self.started:
+            return KakehiError(
+                "bad_response",
+                f"The server sent no {self.model.api} stream. Check the base URL and the API. "
+                f"It sent: {self._quote(self._stray)}",
+            )
+        return KakehiError("truncated", "The stream ended before the answer was complete.")
+
+    def finish(self, error: ErrorInfo | None = None) -> None:
+        """Close what is open, and make the closing event."""
+        reason = "error" if error else self.stop_reason or "stop"
+        if reason in ("stop", "tool_use"):  # Servers mix these up, both ways.
+            reason = "tool_use" if self._call_ids else "stop"
+        self.start()
+        for key, block in list(self.blocks.items()):
+            self.end(key, cut=bool(error) or (reason != "tool_use" and not block.length))
+        self._events.append(ev.Finish(reason, self.usage, self.response_id, error))
+
+    def start(self, response_id: object = None) -> None:
+        if not self.response_id and isinstance(response_id, str):
+            self.response_id = mend(response_id)
+        if not self.started:
+            self.started = True
+            self._events.append(
+                ev.Start(self.model.api, self.model.id, self.response_id, self.usage)
+            )
+
+    def count(self, **tokens: object) -> None:
+        """Note running totals, by the names of `Usage`. Any that is no number is passed over."""
+        numbers = {name: n for name, value in tokens.items() if (n := number(value)) is not None}
+        self.usage = evolve(self.usage, **numbers)
+
+    def stop(self, reason: str, detail: object = None) -> None:
+        """Note why the model stopped. Raises `KakehiError` if the reason is a failure."""
+        self.stop_reason = self.STOPS.get(reason, "stop")
+        if self.stop_reason == "error":
+            words = f"The server gave up on the answer: {reason}. {detail or ''}"
+            raise server_error({"type": reason, "message": words})
+
+    def block(self, key: Hashable, kind: Kind) -> OpenBlock:
+        """The open block under `key`. Unless it is of this kind, it ends and a new one begins."""
+        block = self.blocks.get(key)
+        if block is None or block.kind is not kind:
+            if kind is ARGUMENTS:
+                raise LookupError("arguments without a tool call")
+            block = self._begin(key, kind)
+            self._events.append((ev.TextStart if kind is TEXT else ev.ThinkingStart)(block.index))
+        return block
+
+    def write(self, key: Hashable, kind: Kind, text: object) -> None:
+        """Add to a block. Text and thinking need no beginning."""
+        if type(text) is not str:
+            if text is None:
+                return
+            raise TypeError("text that is no string")
+        if not text:
+            return
+        block = self.blocks.get(key)
+        if block is None or block.kind is not kind:
+            block = self.block(key, kind)
+        if self._mending and not (text := _mend_delta(block, text)):
+            return
+        if not block.length and kind is TEXT:
+            self.has_text = True
+        block.length += len(text)
+        self._events.append(kind(text, block.index))
+
+    def begin_call(self, key: Hashable, call_id: object, name: object) -> OpenBlock:
+        """Begin a tool call. An id that is missing or taken is replaced."""
+        if not isinstance(name, str) or not name:
+            raise TypeError("a tool call without a name")
+        unique = mend(str(call_id or ""))
+        if not unique or unique in self._call_ids:
+            unique = f"call_{secrets.token_hex(12)}"
+        self._call_ids.add(unique)
+        block = self._begin(key, ARGUMENTS)
+        self._events.append(ev.ToolCallStart(unique, mend(name), block.index))
+        return block
+
+    def end(self, key: Hashable, *, cut: bool = False) -> None:
+        """End the block under `key`, if there is one."""
+        if (block := self.blocks.pop(key, None)) is None:
+            return
+        if half := block.half:
+            self._events.append(block.kind(_replace_halves(block, half), block.index))
+        if block.kind is ARGUMENTS:
+            self._events.append(ev.ToolCallEnd(block.index, cut, block.native))
+        else:
+            closing = ev.TextEnd if block.kind is TEXT else ev.ThinkingEnd
+            self._events.append(closing(block.index, block.native))
+
+    def opaque(self, native: Json) -> None:
+        """Pass on a whole block that only the provider understands."""
+        self._events.append(ev.OpaqueBlock(native, self._next_index()))
+
+    def _next_index(self) -> int:
+        self.start()
+        self.block_count += 1
+        return self.block_count - 1
+
+    def _begin(self, key: Hashable, kind: Kind) -> OpenBlock:
+        self.end(key)
+        block = self.blocks[key] = OpenBlock(kind, self._next_index())
+        return block
+
+    def _quote(self, text: str) -> str:
+        return shorten(conceal(text, self.model.secrets()))
+
+    def _feed_unusual(self, event: ServerEvent, parsed: object) -> None:
+        text = event.data.strip()
+        if text == "[DONE]":
+            self.over = True
+            return
+        if parsed is None and text.startswith(("{", "[{", "[\n")):
+            self._mending = True  # The quick parser refuses surrogates, so only now can any come.
+            parsed = parse_arguments(text) or list(_documents(text))
+        for data in parsed if isinstance(parsed, list) else [parsed]:
+            if event.event == "error" or (isinstance(data, dict) and data.get("error")):
+                raise server_error(data or text)
+            if isinstance(data, dict) and not self.over:
+                self.read(data, event.event)
+        # Anything else holds no content: it is a keep-alive, or a page in place of a stream.
+        if not text.startswith(":"):
+            self._stray = text or self._stray
+
+
+def number(value: object) -> int | None:
+    """A token count, from the forms that servers give it in."""
+    text = str(value).removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) < 19 else None
+
+
+def members(value: object) -> Json:
+    """`value` if it is an object. For fields that an answer can do without."""
+    return value if isinstance(value, dict) else {}
+
+
+def as_text(arguments: object) -> object:
+    """Some servers give a call's arguments as JSON, where others give them as JSON text."""
+    return arguments if isinstance(arguments, str | None) else json.dumps(arguments)
+
+
+def _documents(text: str) -> Iterator[Any]:
+    """Events that a server ran together, with no blank line between them."""
+    decode, at = json.JSONDecoder(strict=False).raw_decode, 0
+    while at < len(text) and not text.startswith("[DONE]", at):
+        document, end = decode(text, at)
+        yield from document if isinstance(document, list) else [document]
+        at = gap.end() if (gap := _GAP.match(text, end)) else end
+
+
+def _mend_delta(block: OpenBlock, text: str) -> str:
+    text, block.half = join_pairs(block.half + text), ""
+    if "\ud800" <= text[-1] <= "\udbff":
+        text, block.half = text[:-1], text[-1]
+    return _replace_halves(block, text)
+
+
+def _replace_halves(block: OpenBlock, text: str) -> str:
+    if block.kind is THINKING:
+        for half in LONE.finditer(text):
+            block.native.setdefault(REPLACED, []).append(
+                [block.length + half.start(), ord(half[0])]
+            )
+    return LONE.sub("\ufffd", text)
