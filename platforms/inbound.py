@@ -1,8 +1,9 @@
 """What the gateway asks of a chat platform besides writing: its messages and its health."""
 
+import re
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from attrs import frozen
 
@@ -45,6 +46,11 @@ class StopPressed:
 Inbound: TypeAlias = Incoming | StopPressed
 
 
+def with_slash(text: str) -> str:
+    """`!stop` as `/stop`, for platforms whose clients keep a leading slash for themselves."""
+    return re.sub(r"\A!(?=[a-z]\w*(?:\s|\Z))", "/", text.strip())
+
+
 class Receiver(Protocol):
     """Where a platform hands what it hears."""
 
@@ -55,6 +61,14 @@ class Receiver(Protocol):
 
     async def save_cursor(self, cursor: str) -> None:
         """Remember, across restarts, how far the platform has been read."""
+
+
+@runtime_checkable
+class Doorkeeper(Protocol):
+    """A `Receiver` that also decides on invitations. With any other, the bot joins no chat."""
+
+    async def admits(self, invitation: Address) -> bool:
+        """Whether to join `invitation.chat`, to which `invitation.user` has invited the bot."""
 
 
 class Platform(Adapter, Protocol):

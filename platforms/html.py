@@ -1,0 +1,58 @@
+"""Markdown as HTML that loads nothing, and holds no tag or attribute of the model's own."""
+
+from collections.abc import Iterator
+from html import escape
+from itertools import takewhile
+
+from markdown_it.token import Token
+
+from .markdown import Blocks, aside, code_of, is_web_url, target_of
+
+
+def to_html(markdown: str) -> str:
+    return "".join(_blocks(markdown))
+
+
+def _text(text: str) -> str:
+    return escape(text, quote=False).replace("\n", "<br>")
+
+
+def _html(tokens: list[Token] | None, *, in_link: bool = False) -> str:
+    rest = iter(tokens or ())
+    return "".join(_piece(token, rest, in_link) for token in rest)
+
+
+def _piece(token: Token, rest: Iterator[Token], in_link: bool) -> str:
+    match token.type:
+        case "inline":
+            return _html(token.children)
+        case "text" | "text_special":
+            return _text(token.content)
+        case "softbreak" | "hardbreak":
+            return "<br>"
+        case "code_inline":
+            return f"<code>{_text(token.content)}</code>"
+        case "fence" | "code_block":
+            language, code = code_of(token)
+            kind = f' class="language-{language}"' if language else ""
+            return f"<pre><code{kind}>{escape(code, quote=False)}\n</code></pre>"
+        case "link_open":
+            label = list(takewhile(lambda inner: inner.level > token.level, rest))
+            return _link(token, label, in_link)
+        case "image":
+            return _link(token, token.children, in_link)
+        case "ordered_list_open" if "start" in token.attrs:
+            return f'<ol start="{token.attrs["start"]}">'
+    tag = "del" if token.tag == "s" else token.tag
+    return "" if token.hidden else f"</{tag}>" if token.nesting < 0 else f"<{tag}>"
+
+
+def _link(link: Token, tokens: list[Token] | None, in_link: bool) -> str:
+    label, target = _html(tokens, in_link=True), target_of(link)
+    linked = bool(label) and is_web_url(target) and not in_link
+    if linked:
+        label = f'<a href="{escape(target)}">{label}</a>'
+    return label + _text(aside(link, linked=linked))
+
+
+_blocks = Blocks(lambda prose: f"<p>{_text(prose)}</p>" if prose else "", _html)

@@ -1,0 +1,159 @@
+"""Reading a model's Markdown, for every renderer.
+
+It is CommonMark with tables and strikethrough, less whatever would drop text: HTML, entities and
+link definitions stay as they were written, and so do `2*3*4`, `__init__` and a row's extra cells.
+
+A growing message is rendered again for each preview, so it is cut into blocks that do not depend
+on each other. Prose skips the parser, and the other blocks are remembered.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Final, Generic, TypeVar
+
+from markdown_it import MarkdownIt, rules_block
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.table import escapedSplit, getLine
+from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+
+T = TypeVar("T")
+
+MAX_DEPTH: Final = 16
+"""Deeper quotes and lists stay text. A list takes two levels."""
+
+WEB_HOST: Final = r"https?://(?:[a-zA-Z0-9-]{1,63}\.){1,8}[a-zA-Z]{2,63}(?::[1-9][0-9]{0,3})?"
+
+_WEB_URL = re.compile(WEB_HOST + r"(?:[/?#][!#-;=?-~]*)?")
+_BLOCK_END = re.compile(r"\n\n(?=\S)|\Z")
+_INLINE_MARK = re.compile(r"[*_`~\[<\\|\0]")
+_LINE_MARK = re.compile(r"\n(?:[\s#>+-]|[0-9]+[.)])")
+_NOT_EMPHASIS = re.compile(r"(?<=[\w)])\*\*?(?=[\w(])|__[a-z0-9]+(?:_[a-z0-9]+)*__", re.ASCII)
+_LANGUAGE = re.compile(r"([\w+#.-]{1,32})(?:\s+|\Z)", re.ASCII)
+_LONGEST_REMEMBERED = 2000
+
+
+class Blocks(Generic[T]):
+    """Renders Markdown one block at a time: `prose` if it has no markup, or else `marked`."""
+
+    def __init__(self, prose: Callable[[str], T], marked: Callable[[list[Token]], T]) -> None:
+        self._prose = prose
+        self._marked = marked
+        self._remembered = lru_cache(maxsize=8192)(self._parse)
+
+    def __call__(self, markdown: str) -> list[T]:
+        if "\r" in markdown:
+            markdown = markdown.replace("\r\n", "\n").replace("\r", "\n")
+        blocks, start = [], 0
+        while start < len(markdown):
+            end = _end_of(_BLOCK_END, markdown, start)
+            block, fence = self._render(markdown[start:end])
+            if fence and end < len(markdown):
+                closing = re.compile(rf"^ {{0,3}}{fence}+[ \t]*$", re.MULTILINE)
+                end = _end_of(closing, markdown, end)
+                block, _ = self._render(markdown[start:end])
+            blocks.append(block)
+            start = end
+        return blocks
+
+    def _render(self, source: str) -> tuple[T, str]:
+        text = source.rstrip()
+        if not (_INLINE_MARK.search(text) or _LINE_MARK.search("\n" + text) or " \n" in text):
+            return self._prose(text), ""
+        return (self._remembered if len(source) <= _LONGEST_REMEMBERED else self._parse)(source)
+
+    def _parse(self, source: str) -> tuple[T, str]:
+        """The block, and the fence that it leaves open, if any."""
+        tokens = PARSER.parse(source)
+        return self._marked(tokens), _open_fence(tokens[-1])
+
+
+def _open_fence(last: Token) -> str:
+    first, after = last.map or (0, 0)
+    is_open = last.type == "fence" and last.content.count("\n") == after - first - 1
+    return last.markup if is_open else ""
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
+    return found.end() if (found := pattern.search(text, start)) else len(text)
+
+
+def is_web_url(target: str) -> bool:
+    """Whether every platform takes `target` as a link. Any other is shown as text."""
+    return bool(_WEB_URL.fullmatch(target))
+
+
+def target_of(link: Token) -> str:
+    return str(link.attrs.get("href", link.attrs.get("src")))
+
+
+def aside(link: Token, *, linked: bool) -> str:
+    """What follows the label of a link or image, so that its target and title are not lost."""
+    target = "" if linked or link.markup == "autolink" else target_of(link)
+    words = " ".join(filter(None, [target, str(link.attrs.get("title", ""))]))
+    return f" ({words})" if words else ""
+
+
+def code_of(block: Token) -> tuple[str, str]:
+    """A code block's language and text. Anything else on the fence's line becomes text."""
+    info = block.info.strip()
+    language = _LANGUAGE.match(info) if block.content.strip() else None
+    rest = info[language.end() :] if language else info
+    code = f"{rest}\n{block.content}" if rest else block.content
+    return language[1] if language else "", code.rstrip("\n")
+
+
+def _too_deep(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    # At its own limit the parser would drop the rest of the text.
+    return state.level >= MAX_DEPTH and rules_block.paragraph(state, line, end, silent)
+
+
+def _table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    if not rules_block.table(state, line, end, True):
+        return False
+    if silent:
+        return True
+    # Each row is padded to the headings and may repeat them, so a tiny row could cost a lot.
+    shortest = len(getLine(state, line)) // 16
+    after = line + 2
+    while after < end and "|" in (row := getLine(state, after)) and len(row) >= shortest:
+        after += 1
+    first = len(state.tokens)
+    rules_block.table(state, line, after, False)
+    for index in range(first, len(state.tokens)):
+        token = state.tokens[index]
+        if token.type == "tr_open" and token.map:
+            row, opened = getLine(state, token.map[0]).strip(), index
+        elif token.type == "tr_close":
+            extra = escapedSplit(row.removeprefix("|"))[(index - opened) // 3 :]
+            if any(extra):
+                state.tokens[index - 2].content += "|" + "|".join(extra).rstrip("| ")
+    return True
+
+
+def _not_emphasis(state: StateInline, silent: bool) -> bool:
+    found = _NOT_EMPHASIS.match(state.src, state.pos, state.posMax)
+    if found:
+        if not silent:
+            state.push("text", "", 0).content = found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
+class _Parser(MarkdownIt):
+    """Leaves each link's target as it was written. The renderers decide what may be a link."""
+
+    def normalizeLink(self, url: str) -> str:
+        return url
+
+    def normalizeLinkText(self, link: str) -> str:
+        return link
+
+
+PARSER: Final = _Parser("commonmark", {"html": False, "maxNesting": MAX_DEPTH + 4})
+PARSER.enable(["table", "strikethrough"])
+PARSER.disable(["html_block", "html_inline", "entity", "reference", "lheading"])
+PARSER.block.ruler.at("table", _table, {"alt": ["paragraph"]})
+PARSER.block.ruler.before("table", "too_deep", _too_deep)
+PARSER.inline.ruler.before("emphasis", "not_emphasis", _not_emphasis)

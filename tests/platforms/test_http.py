@@ -1,0 +1,155 @@
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import httpx
+import pytest
+import trio
+
+from kakehi.pipeline import KakehiError
+from kakehi.platforms import Refused, Unknown, platform_names, settings_class
+from kakehi.platforms.http import Reply, open_api, read_token, segment
+from kakehi.platforms.images import MAX_IMAGE_BYTES
+from tests.platforms.fakes.fake import PNG
+
+
+@asynccontextmanager
+async def mocked(handle):
+    """Nothing leaves the process: `handle` stands for the whole network."""
+    async with (
+        httpx.AsyncClient(transport=httpx.MockTransport(handle), follow_redirects=True) as client,
+        open_api("Chat", "https://api.chat.test", client, domains=("files.test",)) as api,
+    ):
+        yield api
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [
+        (httpx.ConnectError, Refused),
+        (httpx.ConnectTimeout, Refused),
+        (httpx.PoolTimeout, Refused),
+        (httpx.WriteError, Unknown),
+        (httpx.ReadError, Unknown),
+        (httpx.ReadTimeout, Unknown),
+        (httpx.RemoteProtocolError, Unknown),
+        (httpx.DecodingError, Unknown),
+    ],
+)
+async def test_only_an_error_before_the_request_left_is_certain(error, outcome):
+    def handle(request):
+        raise error("broken")
+
+    async with mocked(handle) as api:
+        assert type(await api.attempt("POST", "/send", {})) is outcome
+
+
+async def test_a_reply_that_never_comes_leaves_doubt(autojump_clock):
+    async def handle(request):
+        await trio.sleep_forever()
+
+    async with mocked(handle) as api:
+        assert await api.attempt("POST", "/send", {}) == Unknown("no reply came in 30 s")
+
+
+async def test_no_redirect_is_followed():
+    seen = []
+
+    def handle(request):
+        seen.append(request.url.host)
+        return httpx.Response(307, headers={"location": "https://elsewhere.test/"})
+
+    async with mocked(handle) as api:
+        assert (await api.attempt("POST", "/send", {})).failure() == Refused("fatal", "HTTP 307")
+    assert seen == ["api.chat.test"]
+
+
+async def test_half_a_surrogate_pair_does_not_spoil_the_call():
+    async with mocked(lambda request: httpx.Response(200, content=request.content)) as api:
+        assert (await api.ask("POST", "/send", {"text": "a\ud83d"})).body == {"text": "a?"}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://files.test.elsewhere.test/a",
+        "https://notfiles.test/a",
+        "https://files.test@elsewhere.test/a",
+        "http://a.files.test/a",
+        "http://api.chat.test/a",
+        "https://api.chat.test:444/a",
+        "https://[",
+        "",
+    ],
+)
+async def test_nothing_is_fetched_from_another_host_or_in_the_clear(url):
+    async with mocked(lambda _: httpx.Response(200, content=PNG)) as api:
+        assert (await api.image("https://a.files.test/a")).media_type == "image/png"
+        with pytest.raises(KakehiError, match="is not a host of Chat"):
+            await api.image(url)
+
+
+async def test_an_endless_download_is_cut_off_and_a_page_is_no_image():
+    sent = 0
+
+    class Endless(httpx.AsyncByteStream):
+        async def __aiter__(self):
+            nonlocal sent
+            while True:
+                await trio.lowlevel.checkpoint()
+                sent += 2**20
+                yield PNG.ljust(2**20)
+
+    async with mocked(lambda _: httpx.Response(200, stream=Endless())) as api:
+        with pytest.raises(KakehiError, match="over 5 MiB"):
+            await api.image("/a")
+    assert sent == MAX_IMAGE_BYTES + 2**20
+    async with mocked(lambda _: httpx.Response(200, html="<h1>Sign in</h1>")) as api:
+        with pytest.raises(KakehiError, match="not a PNG"):
+            await api.image("/a")
+
+
+@pytest.mark.parametrize(
+    ("named", "header", "seconds"),
+    [(1.5, "9", 1.5), (None, "9", 9), ("soon", "Wed", 5), (-1, "nan", 5), ("inf", "", 5)],
+)
+def test_a_wait_is_always_a_finite_number(named, header, seconds):
+    assert Reply(429, httpx.Headers({"retry-after": header}), b"").wait(named) == seconds
+
+
+@pytest.mark.parametrize("id", ["..", ".", "a/b", "a?b#c"])
+def test_an_id_stays_one_segment_of_a_path(id):
+    assert httpx.URL(f"https://a.test/x/{segment(id)}/y").raw_path.count(b"/") == 3
+
+
+@pytest.mark.parametrize(("value", "words"), [("", "is not set"), ("a\nb", "odd character")])
+def test_a_bad_token_names_its_variable(monkeypatch, value, words):
+    monkeypatch.setenv("SOME_TOKEN", value)
+    with pytest.raises(KakehiError, match=f"SOME_TOKEN .*{words}"):
+        read_token("SOME_TOKEN")
+
+
+@pytest.mark.parametrize("url", ["chat.test", "ftp://chat.test", "http://a:b", "http://a:99999"])
+async def test_a_bad_api_url_is_a_config_error(url):
+    with pytest.raises(KakehiError, match="api_url"):
+        async with open_api("Chat", url):
+            pass
+
+
+def test_the_registry_has_ours_and_those_of_other_packages(tmp_path, monkeypatch):
+    (info := tmp_path / "other-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: other\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[kakehi.platforms]\nother = fractions:Fraction\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert [settings_class(name).__name__ for name in platform_names()] == [
+        *("DiscordSettings", "MatrixSettings", "Fraction"),
+        *("SignalSettings", "SlackSettings", "TelegramSettings"),
+    ]
+    with pytest.raises(KakehiError, match="Choose one of discord, matrix"):
+        settings_class("telegam")
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    heavy = "{'httpx', 'markdown_it', 'websockets'}"
+    code = f"import sys, kakehi.platforms; assert not {heavy} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", code], check=True)

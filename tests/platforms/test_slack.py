@@ -1,0 +1,147 @@
+import logging
+
+import pytest
+import trio
+
+from kakehi.pipeline import KakehiError, ToolFinished, ToolStarted
+from kakehi.platforms import (
+    Address,
+    Append,
+    Attachment,
+    Delete,
+    Edit,
+    Send,
+    StopPressed,
+    Throttled,
+    Typing,
+    Unknown,
+    Written,
+)
+from tests.platforms.fakes.fake import PNG
+from tests.platforms.fakes.slack import BOT, DIRECT, GROUP, TEAM, USER, FakeSlack, error
+from tests.platforms.listening import Ears, listening
+
+TO = FakeSlack.to
+
+
+async def test_a_stream_grows_with_text_and_task_cards():
+    async with FakeSlack().connected(sockets=True) as (chat, bot):
+        assert await bot.check() == "@kakehi in Example"
+        assert await bot.write(TO, Typing()) == Written()
+        id = (await bot.write(TO, Append(None, "One "))).message_id
+        await bot.write(TO, Append(id, bot.describe(ToolStarted("1", "search"), "")))
+        assert chat.tasks == {"1": ("search", "in_progress")}
+        await bot.write(TO, Append(id, ToolFinished("1", "search", is_error=True)))
+        await bot.write(TO, Append(id, "two."))
+        assert await bot.write(TO, Append(id, "", last=True)) == Written(id)
+        await bot.write(TO, Append(None, "Three.", last=True))
+        assert (chat.screen, chat.streams) == (["One two.", "Three."], {})
+        assert chat.tasks == {"1": ("search", "error")}
+        assert (await bot.write(TO, Append(id, "Late"))).reason == "unsupported"
+
+
+async def test_a_stream_that_was_left_open_can_be_edited_and_deleted():
+    async with FakeSlack().connected() as (chat, bot):
+        id = (await bot.write(TO, Append(None, "One"))).message_id
+        edit = Edit(id, bot.render("One two."), "a")
+        assert await bot.write(TO, edit) == Written(id)
+        assert chat.screen == ["One two."]
+        await bot.write(TO, Delete(id, "b"))
+        assert (await bot.write(TO, edit)).reason == "gone"
+
+
+async def test_errors_come_with_status_200(autojump_clock):
+    async with FakeSlack().connected() as (chat, bot):
+        send = Send(bot.render("a"), "a")
+        chat.fail_next(error("not_in_channel"), error("internal_error"), 3)
+        assert (await bot.write(TO, send)).reason == "fatal"
+        assert isinstance(await bot.write(TO, send), Unknown)
+        assert await bot.write(TO, send) == Throttled(3)
+
+
+@pytest.mark.parametrize("text", ["<!channel>", "<@U123>", "<!subteam^S1>", "@everyone", "@here"])
+async def test_a_mention_pings_nobody_however_it_is_divided(text):
+    text = f"Hi {text} there"
+    async with FakeSlack().connected() as (chat, bot):
+        await bot.write(TO, Send(bot.render(text), "a"))
+        for pieces in [text, *([text[:cut], text[cut:]] for cut in range(1, len(text)))]:
+            id = None
+            for piece in pieces:
+                id = (await bot.write(TO, Append(id, piece))).message_id
+        assert (set(chat.screen), chat.pings) == ({text}, [])
+
+
+async def test_code_is_sent_exactly_and_plain_text_has_no_markup():
+    async with FakeSlack().connected() as (_, bot):
+        code = "```\n<!DOCTYPE html> List<int> a && b @property me@here.org\n```"
+        assert bot.render(code).body == {"markdown_text": code}
+        assert bot.render("*a* [b]", plain=True).body == {"markdown_text": r"\*a\* \[b\]"}
+
+
+async def test_what_people_write_arrives_as_they_typed_it():
+    async with FakeSlack().connected(sockets=True) as (chat, bot), listening(bot) as ears:
+        chat.say("Own", user=BOT)
+        chat.say("Edited", subtype="message_changed")
+        chat.say("a &lt; b &amp;amp; <https://a.org?x&amp;y> <http://b.org|b.org> <#C1|news>")
+        heard = await ears.next()
+        assert heard.text == "a < b &amp; https://a.org?x&y b.org #news"
+        assert heard.address == Address("slack", DIRECT, "", "", True, TEAM, USER)
+        assert bot.capabilities(heard.address).native is None
+
+        id = chat.say(f"<@{BOT}> !status", chat=GROUP, type="app_mention", image=PNG)
+        heard = await ears.next()
+        assert (heard.id, heard.address.thread, heard.text) == (id, id, "/status")
+        assert heard.addressed
+        assert bot.capabilities(heard.address).native == "append"
+        assert (await bot.download(*heard.attachments)).media_type == "image/png"
+
+        chat.say("Among us", chat=GROUP, bot_id="B1")
+        heard = await ears.next()
+        assert (heard.addressed, heard.from_bot) == (False, True)
+
+
+async def test_the_token_is_not_sent_to_a_file_elsewhere():
+    async with FakeSlack().connected() as (_, bot):
+        with pytest.raises(KakehiError, match="is not a host of Slack"):
+            await bot.download(Attachment("https://elsewhere.test/a.png", "image/png"))
+
+
+async def test_an_envelope_is_acknowledged_once_stored_and_heard_once(caplog):
+    caplog.set_level(logging.DEBUG)
+    async with FakeSlack().connected(sockets=True) as (chat, bot):
+        ears = Ears()
+        ears.gate = trio.Event()
+        chat.say("One")
+        [payload] = [envelope["payload"] for envelope in chat.unacknowledged.values()]
+        async with listening(bot, ears):
+            first = await ears.next()
+            await bot.check()
+        assert chat.unacknowledged
+        async with listening(bot) as ears:
+            assert await ears.next() == first
+            await chat.until(lambda: not chat.unacknowledged)
+            chat.line.send({"type": "disconnect", "reason": "refresh_requested"})
+            await chat.until(lambda: chat.connections == 3)
+            chat.deliver(payload["event"], payload["event_id"])
+            chat.say("Two")
+            assert await ears.texts(1) == ["Two"]
+            await chat.until(lambda: not chat.unacknowledged)
+    assert "dummy-" not in caplog.text
+
+
+async def test_the_stop_button_is_heard_and_ends_the_session():
+    async with FakeSlack().connected(sockets=True) as (chat, bot), listening(bot) as ears:
+        id = (await bot.write(TO, Append(None, "One"))).message_id
+        chat.press_stop()
+        assert await ears.next() == StopPressed(TO)
+        assert (await bot.write(TO, Append(id, "two"))).reason == "stopped"
+        await chat.until(lambda: chat.sessions == {(GROUP, TO.thread): "active"})
+
+
+async def test_a_wrong_app_token_is_not_worth_a_restart(monkeypatch):
+    async with FakeSlack().connected() as (_, bot):
+        with monkeypatch.context() as patch:
+            patch.setenv("SLACK_APP_TOKEN", "xapp-wrong-dummy-token")
+            with pytest.raises(KakehiError, match=r"invalid_auth \(apps") as caught:
+                await bot.check()
+        assert caught.value.kind == "auth"

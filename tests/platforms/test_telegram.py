@@ -1,0 +1,193 @@
+import logging
+
+import pytest
+import trio
+
+from kakehi.pipeline import KakehiError
+from kakehi.platforms import (
+    Address,
+    Delete,
+    Draft,
+    Edit,
+    Refused,
+    Send,
+    StopPressed,
+    Throttled,
+    Typing,
+    Written,
+)
+from kakehi.platforms.telegram import TelegramSettings
+from tests.platforms.fakes.fake import PNG
+from tests.platforms.fakes.telegram import BOT, GROUP, TOKEN, USER, FakeTelegram, error
+from tests.platforms.listening import Ears, listening
+
+TO = FakeTelegram.to
+
+
+async def test_a_message_is_drafted_sent_edited_and_deleted():
+    async with FakeTelegram().connected(sockets=True) as (chat, bot):
+        assert await bot.check() == "@kakehi_bot"
+        assert await bot.write(TO, Typing()) == Written()
+        assert await bot.write(TO, Draft(7, bot.render("One"))) == Written()
+        assert (chat.drafts, chat.screen) == ({USER: "One"}, [])
+        sent = await bot.write(TO, Send(bot.render("One **two**"), "a"))
+        edit = Edit(sent.message_id, bot.render("😀 **two** [three](https://a.org/b)"), "b")
+        assert await bot.write(TO, edit) == await bot.write(TO, edit) == sent
+        assert (chat.drafts, chat.screen) == ({}, ["😀 two three"])
+        assert chat.messages[0].body["entities"] == [
+            {"type": "bold", "offset": 3, "length": 3},
+            {"type": "text_link", "offset": 7, "length": 5, "url": "https://a.org/b"},
+        ]
+        assert await bot.write(TO, Delete(sent.message_id, "c")) == Written()
+        assert (await bot.write(TO, edit)).reason == "gone"
+
+
+async def test_an_answer_in_a_topic_stays_there_and_quotes_its_question():
+    async with FakeTelegram().connected() as (chat, bot), listening(bot) as ears:
+        id = chat.say("@Kakehi_Bot, hello", chat=GROUP, thread=9)
+        heard = await ears.next()
+        assert heard.address == Address("telegram", str(GROUP), "9", str(id), user=str(USER))
+        assert bot.capabilities(heard.address).native is None
+        await bot.write(heard.address, Send(bot.render("Hi."), "a"))
+        assert chat.screen_of(GROUP, 9) == ["Hi."]
+        assert chat.messages[0].body["reply_parameters"]["message_id"] == id
+
+
+@pytest.mark.parametrize(
+    ("response", "reason"),
+    [
+        (error("message can't be edited"), "unsupported"),
+        (error("MESSAGE_TOO_LONG"), "too_long"),
+        (error("ENTITIES_TOO_LONG"), "too_long"),
+        (error("can't parse entities: bad"), "markup"),
+        (error("entity URL 'http://x' is invalid: Wrong HTTP URL"), "markup"),
+        (error("Forbidden: bot was blocked by the user", 403), "fatal"),
+    ],
+)
+async def test_each_refusal_has_its_reason(response, reason):
+    async with FakeTelegram().connected() as (chat, bot):
+        chat.fail_next(response)
+        assert (await bot.write(TO, Edit("1", bot.render("a"), "a"))).reason == reason
+
+
+async def test_a_wait_is_named_and_an_old_server_has_no_drafts(autojump_clock):
+    async with FakeTelegram().connected() as (chat, bot):
+        chat.fail_next(error("Not Found", 404), error("chat not found"), 9)
+        assert (await bot.write(TO, Draft(1, bot.render("a")))).reason == "unsupported"
+        send = Send(bot.render("a"), "a")
+        assert await bot.write(TO, send) == Refused(
+            "fatal", "HTTP 400: Bad Request: chat not found"
+        )
+        assert await bot.write(TO, send) == Throttled(9)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "@alice",
+        "@**alice** and **@**bob and \\@carol",
+        "[x](tg://user?id=1) <tg://user?id=2> [`@alice`](https://a.org)",
+        "[x](/@alice '@bob')",
+        '"https://a.org/"@alice http://@bob',
+        "| @alice |\n|-|\n| @bob |",
+    ],
+)
+async def test_model_text_pings_nobody(text, plain):
+    async with FakeTelegram().connected() as (chat, bot):
+        assert isinstance(await bot.write(TO, Send(bot.render(text, plain=plain), "a")), Written)
+        assert chat.pings == []
+
+
+async def test_what_cannot_ping_is_left_exactly_as_written():
+    async with FakeTelegram().connected() as (_, bot):
+        rendered = bot.render("me@a.org https://a.org/@me `@property`")
+        assert rendered.body["text"] == "me@a.org https://a.org/@me @property"
+
+
+async def test_more_styles_than_telegram_keeps_make_a_message_too_long():
+    async with FakeTelegram().connected() as (_, bot):
+        limit = bot.capabilities(TO).limit
+        assert bot.render("**a** " * 100).size <= limit < bot.render("**a** " * 101).size
+
+
+@pytest.mark.parametrize(
+    ("typed", "more", "text", "addressed"),
+    [
+        ("hello", {}, "hello", False),
+        ("😀 @kakehi_bot hello", {}, "😀 hello", True),
+        ("@kakehi_bot /stop", {}, "/stop", True),
+        ("@kakehi_bot2 hello", {}, "@kakehi_bot2 hello", False),
+        ("/profile@kakehi_bot work", {}, "/profile work", True),
+        ("/stop", {}, "/stop", True),
+        ("/start", {}, "/help", True),
+        ("/stop@other_bot", {"from": BOT}, "/stop@other_bot", False),
+        ("and then?", {"from": BOT}, "and then?", True),
+        ("hi", {"from": BOT, "forum_topic_created": {"name": "a", "icon_color": 1}}, "hi", False),
+    ],
+)
+async def test_who_a_group_message_is_for(typed, more, text, addressed):
+    async with FakeTelegram().connected() as (chat, bot), listening(bot) as ears:
+        quoted = {"message_id": 1, "date": 1, "chat": {"id": GROUP, "type": "supergroup"}}
+        chat.say(typed, chat=GROUP, reply_to_message=quoted | more)
+        heard = await ears.next()
+        assert (heard.text, heard.addressed) == (text, addressed)
+
+
+async def test_an_album_is_one_question_and_its_photos_can_be_fetched():
+    async with FakeTelegram().connected() as (chat, bot):
+        chat.say(dice={"emoji": "🎲", "value": 1})
+        first = chat.say(image=PNG, media_group_id="1")
+        chat.say("Which is better?", image=b"GIF89a", media_group_id="1")
+        async with listening(bot) as ears:
+            heard = await ears.next()
+        assert (heard.id, heard.text) == (str(first), "Which is better?")
+        images = [await bot.download(attachment) for attachment in heard.attachments]
+        assert [image.media_type for image in images] == ["image/png", "image/gif"]
+
+
+async def test_the_stop_button_names_the_chat_and_topic():
+    async with FakeTelegram().connected() as (chat, bot), listening(bot) as ears:
+        chat.say("Go", thread=3)
+        address = (await ears.next()).address
+        await bot.write(address, Draft(1, bot.render("One")))
+        chat.press_stop()
+        assert await ears.next() == StopPressed(address)
+
+
+async def test_a_message_is_acknowledged_only_once_it_is_stored(autojump_clock):
+    async with FakeTelegram().connected() as (chat, bot):
+        ears = Ears()
+        ears.gate = trio.Event()
+        chat.say("One")
+        async with listening(bot, ears):
+            first = await ears.next()
+            await trio.sleep(100)
+        async with listening(bot) as ears:
+            assert await ears.next() == first
+            await trio.sleep(100)
+            assert chat.updates == []
+            chat.say("Two")
+            assert await ears.texts(1) == ["Two"]
+
+
+async def test_the_token_is_in_no_log_error_or_repr(caplog):
+    caplog.set_level(logging.DEBUG)
+    async with FakeTelegram().connected(sockets=True) as (chat, bot):
+        echo = error(f"no route to /bot{TOKEN}/sendMessage", 302)
+        echo.headers["location"] = f"{chat.url}/bot{TOKEN}/getMe"
+        chat.fail_next(echo)
+        outcome = await bot.write(TO, Send(bot.render("a"), "a"))
+        assert "/bot[token]/sendMessage" in outcome.detail
+        assert "/bot[token]/sendMessage" in caplog.text
+        assert "/bot[token]/getMe" in caplog.text
+        assert TOKEN.partition(":")[2] not in f"{caplog.text} {outcome} {bot} {bot._api}"
+
+
+async def test_a_wrong_token_is_not_worth_a_restart(monkeypatch):
+    monkeypatch.setenv("OTHER", "1:wrong-dummy-token\r\n")
+    async with FakeTelegram().serving() as chat:
+        async with TelegramSettings("OTHER", chat.url).open() as bot:
+            with pytest.raises(KakehiError, match="Check the bot's token") as caught:
+                await bot.listen(Ears())
+        assert caught.value.kind == "auth"
