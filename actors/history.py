@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable
 
-from attrs import evolve, frozen
+from attrs import frozen
 
-from kakehi.pipeline import AssistantMessage, Message, Thinking, UserMessage
+from kakehi.pipeline import Message, UserMessage
+from kakehi.providers import without_thinking
 
 
 @frozen
 class Window:
     """Which part of a history goes into a request.
 
-    A thinking block's signature covers everything before it, so once earlier turns have left
-    the request, the thinking that was signed with them in it must leave too.
+    A thinking block's signature covers everything before it. So once earlier turns have left the
+    request, the thinking that was signed with them in it must leave too.
     """
 
     start: int = 0
@@ -26,43 +27,29 @@ class History:
         self.messages = list(messages)
         self.window = window
 
-    async def save(self, added: Message | None) -> None:
-        """Called after each change, with the new message or `None` if only `window` moved."""
+    async def save(self) -> None:
+        """Called after messages were added, one call at a time. `window` may have moved too."""
 
-    async def add(self, message: Message) -> None:
-        self.messages.append(message)
-        await self.save(message)
+    async def add(self, *messages: Message) -> None:
+        self.messages += messages
+        await self.save()
 
     def for_request(self) -> list[Message]:
-        start, thinking_from = self.window.start, max(self.window.start, self.window.thinking_from)
-        older = map(_without_thinking, self.messages[start:thinking_from])
-        return [*older, *self.messages[thinking_from:]]
+        start, fresh = self.window.start, max(self.window.start, self.window.thinking_from)
+        return [*without_thinking(self.messages[start:fresh]), *self.messages[fresh:]]
 
-    async def drop_old_turns(self) -> bool:
-        """Leave the older half of the turns out of requests. False if only one turn is left."""
-        messages = self.messages
-        turns = [
-            place
-            for place in range(self.window.start, len(messages))
-            if isinstance(messages[place], UserMessage)
-        ]
+    def drop_old_turns(self, *, keep_last: bool) -> bool:
+        """Leave the older half of the turns out of requests, and say whether any could go."""
+        end = len(self.messages)
+        places = range(self.window.start, end)
+        turns = [place for place in places if isinstance(self.messages[place], UserMessage)]
+        if not keep_last:
+            turns.append(end)
         if len(turns) < 2:
             return False
-        self.window = Window(turns[len(turns) // 2], len(messages))
-        await self.save(None)
+        self.window = Window(turns[len(turns) // 2], thinking_from=end)
         return True
 
-    async def drop_thinking(self) -> bool:
-        """Leave all thinking so far out of requests. False if it is out already."""
-        if self.window.thinking_from == len(self.messages):
-            return False
-        self.window = evolve(self.window, thinking_from=len(self.messages))
-        await self.save(None)
-        return True
-
-
-def _without_thinking(message: Message) -> Message:
-    if not isinstance(message, AssistantMessage):
-        return message
-    content = tuple(block for block in message.content if not isinstance(block, Thinking))
-    return evolve(message, content=content)
+    def drop_thinking(self) -> None:
+        """Leave all thinking so far out of requests."""
+        self.window = Window(self.window.start, thinking_from=len(self.messages))
