@@ -11,7 +11,8 @@ from .spans import Span, Styler
 
 _MARKS = {"bold": "**", "italic": "*", "strike": "~~"}
 # Discord reads no markup in a bare URL, and a backslash there would become part of it.
-_MARKUP = re.compile(r"(https?://[^\s<]+)|[\\*_~`\[<]|\|(?=\|)|(?<=\|)\||^ *[>#-]", re.M)
+_INLINE = re.compile(r"(https?://[^\s<]+)|[\\*_~`\[<]|\|(?=\|)|(?<=\|)\|")
+_LINE = re.compile(r"\n *(?=[>#-])")
 
 _style = Styler()
 
@@ -36,7 +37,9 @@ def _write(text: str, at: int, end: int, pending: list[Span]) -> Iterator[str]:
 
 
 def _escape(text: str) -> str:
-    return _MARKUP.sub(lambda found: found[1] or f"{found[0][:-1]}\\{found[0][-1]}", text)
+    if any(map(text.__contains__, "\\*_~`[<|")):
+        text = _INLINE.sub(lambda found: found[1] or f"\\{found[0]}", text)
+    return _LINE.sub(r"\g<0>\\", "\n" + text)[1:]
 
 
 def _code(code: str, span: Span) -> str:

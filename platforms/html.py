@@ -1,5 +1,6 @@
 """Markdown as HTML that loads nothing, and holds no tag or attribute of the model's own."""
 
+import re
 from collections.abc import Iterator
 from html import escape
 from itertools import takewhile
@@ -10,7 +11,9 @@ from .markdown import Blocks, aside, code_of, is_web_url, target_of
 
 
 def to_html(markdown: str) -> str:
-    return "".join(_blocks(markdown))
+    """Empty if there is no text in it, as when only a heading's mark has been written."""
+    html = "".join(_blocks(markdown))
+    return html if re.search(r">\s*[^<\s]", html) else ""
 
 
 def _text(text: str) -> str:
@@ -55,4 +58,8 @@ def _link(link: Token, tokens: list[Token] | None, in_link: bool) -> str:
     return label + _text(aside(link, linked=linked))
 
 
-_blocks = Blocks(lambda prose: f"<p>{_text(prose)}</p>" if prose else "", _html)
+def _paragraphs(prose: str) -> str:
+    return "<p>" + _text(prose).replace("<br><br>", "</p><p>") + "</p>" if prose else ""
+
+
+_blocks = Blocks(_paragraphs, _html)

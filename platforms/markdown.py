@@ -27,15 +27,15 @@ WEB_HOST: Final = r"https?://(?:[a-zA-Z0-9-]{1,63}\.){1,8}[a-zA-Z]{2,63}(?::[1-9
 
 _WEB_URL = re.compile(WEB_HOST + r"(?:[/?#][!#-;=?-~]*)?")
 _BLOCK_END = re.compile(r"\n\n(?=\S)|\Z")
-_INLINE_MARK = re.compile(r"[*_`~\[<\\|\0]")
-_LINE_MARK = re.compile(r"\n(?:[\s#>+-]|[0-9]+[.)])")
+_INLINE_MARKS = "*_`~[<\\|\0"
+_LINE_MARK = re.compile(r"\n(?:[#>+-]|[0-9]+[.)]|[^\S\n]|\n\n|(?<=[^\S\n]\n))")
 _NOT_EMPHASIS = re.compile(r"(?<=[\w)])\*\*?(?=[\w(])|__[a-z0-9]+(?:_[a-z0-9]+)*__", re.ASCII)
 _LANGUAGE = re.compile(r"([\w+#.-]{1,32})(?:\s+|\Z)", re.ASCII)
 _LONGEST_REMEMBERED = 2000
 
 
 class Blocks(Generic[T]):
-    """Renders Markdown one block at a time: `prose` if it has no markup, or else `marked`."""
+    """Renders Markdown block by block. `prose` takes paragraphs that have no markup."""
 
     def __init__(self, prose: Callable[[str], T], marked: Callable[[list[Token]], T]) -> None:
         self._prose = prose
@@ -45,6 +45,8 @@ class Blocks(Generic[T]):
     def __call__(self, markdown: str) -> list[T]:
         if "\r" in markdown:
             markdown = markdown.replace("\r\n", "\n").replace("\r", "\n")
+        if _is_prose(markdown):
+            return [self._prose(markdown.strip())]
         blocks, start = [], 0
         while start < len(markdown):
             end = _end_of(_BLOCK_END, markdown, start)
@@ -58,15 +60,20 @@ class Blocks(Generic[T]):
         return blocks
 
     def _render(self, source: str) -> tuple[T, str]:
-        text = source.rstrip()
-        if not (_INLINE_MARK.search(text) or _LINE_MARK.search("\n" + text) or " \n" in text):
-            return self._prose(text), ""
+        if _is_prose(source):
+            return self._prose(source.strip()), ""
         return (self._remembered if len(source) <= _LONGEST_REMEMBERED else self._parse)(source)
 
     def _parse(self, source: str) -> tuple[T, str]:
         """The block, and the fence that it leaves open, if any."""
         tokens = PARSER.parse(source)
         return self._marked(tokens), _open_fence(tokens[-1])
+
+
+def _is_prose(text: str) -> bool:
+    if any(map(text.__contains__, _INLINE_MARKS)):  # Far quicker than a regular expression.
+        return False
+    return not _LINE_MARK.search("\n" + text.rstrip())
 
 
 def _open_fence(last: Token) -> str:
@@ -107,6 +114,13 @@ def code_of(block: Token) -> tuple[str, str]:
 def _too_deep(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     # At its own limit the parser would drop the rest of the text.
     return state.level >= MAX_DEPTH and rules_block.paragraph(state, line, end, silent)
+
+
+def _rule(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    # More marks than fit on a line are content.
+    return state.eMarks[line] - state.bMarks[line] <= 120 and rules_block.hr(
+        state, line, end, silent
+    )
 
 
 def _table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
@@ -155,5 +169,6 @@ PARSER: Final = _Parser("commonmark", {"html": False, "maxNesting": MAX_DEPTH + 
 PARSER.enable(["table", "strikethrough"])
 PARSER.disable(["html_block", "html_inline", "entity", "reference", "lheading"])
 PARSER.block.ruler.at("table", _table, {"alt": ["paragraph"]})
+PARSER.block.ruler.at("hr", _rule, {"alt": ["paragraph", "blockquote", "list"]})
 PARSER.block.ruler.before("table", "too_deep", _too_deep)
 PARSER.inline.ruler.before("emphasis", "not_emphasis", _not_emphasis)

@@ -17,6 +17,7 @@ from .http import Api, segment
 from .inbound import Attachment, Doorkeeper, Incoming, Receiver, with_slash
 
 POLL_SECONDS: Final = 25
+TIMELINE_EVENTS: Final = 50
 MAX_GAP_PAGES: Final = 100
 
 logger = logging.getLogger("kakehi.platforms")
@@ -61,7 +62,8 @@ class Sync:
         while True:
             for room, invitation in batch.get("rooms", {}).get("invite", {}).items():
                 await self._consider(room, invitation.get("invite_state", {}).get("events", []))
-            batch = await self._sync({"since": since, "timeout": POLL_SECONDS * 1000}, events=50)
+            poll = {"since": since, "timeout": POLL_SECONDS * 1000}
+            batch = await self._sync(poll, events=TIMELINE_EVENTS)
             for room, news in batch.get("rooms", {}).get("join", {}).items():
                 await self._read(room, news.get("timeline", {}), since)
             if since != batch["next_batch"]:

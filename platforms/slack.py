@@ -40,14 +40,15 @@ LIMIT: Final = 11_500
 """Of Slack's 12,000. The rest is room for what defusing adds where two appends meet."""
 
 _EDITING = Capabilities(LIMIT, interval=1.2, chat_rate=Rate(1, 1), account_rate=Rate(50, 60))
-_STREAMING = evolve(_EDITING, native="append", native_seconds=280, typing_seconds=100)
+_STREAMING = evolve(_EDITING, native="append", native_seconds=280, typing_seconds=3600)
 _REFUSALS: Final[dict[str, Any]] = {
     "message_not_found": "gone",
     "msg_too_long": "too_long",
     "msg_blocks_too_long": "too_long",
     "invalid_blocks": "markup",
     "no_text": "markup",
-    "stopped_by_user": "stopped",
+    # Anyone in a channel can stop a stream. Whether the answer stops too is the gateway's to say.
+    "stopped_by_user": "unsupported",
     "service_unavailable": "temporary",
     "request_timeout": "temporary",
 }
@@ -126,8 +127,8 @@ class Slack:
             case Delete(ts):
                 method, body = "chat.delete", channel | {"ts": ts}
             case Typing(on) if to.thread:
-                status = {"channel_id": to.chat, "status": "is thinking…" if on else ""}
-                method, body = "assistant.threads.setStatus", status | thread
+                status = {"channel_id": to.chat, "status": "processing" if on else "active"}
+                method, body = "agents.sessions.setStatus", status | thread
             case Append(None, addition):
                 method, body = "chat.startStream", _chunks(addition) | channel | thread
                 if not to.private:
@@ -155,8 +156,8 @@ class Slack:
                     inbound = await self._hand_on(envelope.get("payload", {}), me, receiver)
                     if "envelope_id" in envelope:
                         await socket.send({"envelope_id": envelope["envelope_id"]})
-                    if isinstance(inbound, StopPressed):
-                        await self._end_session(inbound.address)
+                    if isinstance(inbound, StopPressed):  # Slack leaves the status to the app.
+                        await self.write(inbound.address, Typing(on=False))
             if envelope.get("reason") == "link_disabled":
                 raise KakehiError("config", "Socket Mode is off. Turn it on in the app's settings.")
 
@@ -183,11 +184,6 @@ class Slack:
         await receiver.accept(inbound)
         self._seen.append(payload["event_id"])
         return inbound
-
-    async def _end_session(self, at: Address) -> None:
-        """Slack shows the session as busy until the app says otherwise."""
-        body = {"channel_id": at.chat, "thread_ts": at.thread, "status": "active"}
-        await self._write("agents.sessions.setStatus", body)
 
 
 async def _call(api: Api, method: str) -> Json:

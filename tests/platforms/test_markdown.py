@@ -153,8 +153,10 @@ def test_reading_by_blocks_finds_the_same_code_as_reading_the_whole(text):
 @given(st.text("ab1 .)-+#>=&!]:\t\n\xa0", max_size=12))
 def test_the_quick_path_takes_only_what_the_parser_would_leave_alone(text):
     for prose in filter(None, Blocks(lambda prose: prose, lambda _: None)(text)):
-        _, inline, _ = PARSER.parse(prose)
-        assert "".join(child.content or "\n" for child in inline.children) == prose
+        tokens = PARSER.parse(prose)
+        assert {token.tag for token in tokens} == {"p", ""}
+        read = ["".join(part.content or "\n" for part in token.children) for token in tokens[1::3]]
+        assert "\n\n".join(read) == prose
 
 
 @pytest.mark.parametrize(
@@ -168,6 +170,7 @@ def test_the_quick_path_takes_only_what_the_parser_would_leave_alone(text):
         "Use **bo",
         "#",
         "```",
+        "_" * 3000,
     ],
 )
 def test_what_is_not_markup_stays_as_written(text):

@@ -134,7 +134,7 @@ async def test_the_stop_button_is_heard_and_ends_the_session():
         id = (await bot.write(TO, Append(None, "One"))).message_id
         chat.press_stop()
         assert await ears.next() == StopPressed(TO)
-        assert (await bot.write(TO, Append(id, "two"))).reason == "stopped"
+        assert (await bot.write(TO, Append(id, "two"))).reason == "unsupported"
         await chat.until(lambda: chat.sessions == {(GROUP, TO.thread): "active"})
 
 

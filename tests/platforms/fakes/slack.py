@@ -29,7 +29,7 @@ KINDS = {
     "chat.startStream": "append",
     "chat.appendStream": "append",
     "chat.stopStream": "append",
-    "assistant.threads.setStatus": "typing",
+    "agents.sessions.setStatus": "typing",
 }
 PING = re.compile(r"<@\w+|<!(?:here|channel|everyone|subteam)|(?<!\w)@(?:here|channel|everyone)\b")
 
@@ -148,14 +148,13 @@ class FakeSlack(Fake):
             case "apps.connections.open":
                 self._tickets.add(ticket := f"dummy-ticket-{next(self._ids)}")
                 return ok(url=f"ws{self.url[4:]}/link?ticket={ticket}")
-            case "agents.sessions.setStatus":
-                self.sessions[body["channel_id"], body["thread_ts"]] = body["status"]
-                return ok()
         chat = body.get("channel") or body["channel_id"]
         return await self._write(KINDS[method], chat, body, lambda: self._land(method, chat, body))
 
     def _land(self, method, chat, body):
         if KINDS[method] == "typing":
+            assert body["status"] in ("processing", "active")
+            self.sessions[chat, body["thread_ts"]] = body["status"]
             return ok()
         assert not body.keys() & {"text", "blocks", "link_names"}
         message = self._find(chat, body.get("ts"))
