@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from ssl import SSLContext
+from ssl import SSLContext, create_default_context
 from typing import Final
 from urllib.parse import SplitResult, urlsplit
 
@@ -43,9 +43,11 @@ def dial(
     if parts.scheme not in _SCHEMES:
         raise KakehiError("bad_address", "A relay's URL begins with https, wss, http or ws.")
     parts = parts._replace(scheme=_SCHEMES[parts.scheme])
-    if parts.scheme == "ws":
-        if tls:
-            raise KakehiError("bad_address", "TLS settings need an https:// or wss:// URL.")
+    if parts.scheme == "wss":
+        tls = tls or create_default_context()  # Once, because loading the trust store is slow.
+    elif tls:
+        raise KakehiError("bad_address", "TLS settings need an https:// or wss:// URL.")
+    else:
         _check_plain_text(parts, allow_plain_text)
     token = checked_token(token)
     screen = Screen(redact)

@@ -82,9 +82,12 @@ class Exchange:
             raise KakehiError("repeated", f"The stream {end.half.id!r} is open here already.")
 
     async def run(
-        self, end: End[Half], work: Callable[[], Awaitable[None]], *, linger: bool = False
+        self, end: End[Half], work: Callable[[], Awaitable[None]], *, linger: bool = True
     ) -> None:
-        """Keep `end` beating during `work`. With `linger`, wait a moment for it to be heard out."""
+        """Keep `end` beating during `work`.
+
+        `linger` then waits a moment for its last word to be heard, as the link may close next.
+        """
         try:
             async with open_tasks() as tasks:
                 tasks.start_soon(end.keep_time)
@@ -92,9 +95,8 @@ class Exchange:
                 tasks.cancel_scope.cancel()
         finally:
             end.close("lost", "The other end of the relay went away.")
-            with trio.move_on_after(self.limits.grace, shield=True):
-                while linger and not end.half.parted:
-                    await end.changed.wait()
+            if linger:
+                await end.part()
             self._remove(end)
 
     def relink(self, outlet: Outlet) -> None:

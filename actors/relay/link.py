@@ -123,6 +123,16 @@ class End(Generic[H]):
             self.stir()
             await trio.sleep(wait)
 
+    async def part(self) -> None:
+        """Repeat the last word until it is heard, for at most `grace`, even if cancelled."""
+        limits = self.half.limits
+        with trio.move_on_after(limits.grace, shield=True):
+            while not self.half.parted:
+                self.half.relink()
+                self.speak()
+                with trio.move_on_after(min(limits.grace / 4, limits.heartbeat)):
+                    await self.changed.wait()
+
 
 @asynccontextmanager
 async def carried(value: T, *carriers: Callable[[], Awaitable[object]]) -> AsyncIterator[T]:

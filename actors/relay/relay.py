@@ -16,7 +16,7 @@ from .exchange import Exchange
 from .frames import Ask, Offer
 from .journal import Journal
 from .limits import Limits
-from .link import End, Link, carried
+from .link import Bell, End, Link, carried
 from .packing import Lines, Objects
 from .remote import Remote
 from .request import Peer, Request, checked_name, new_id
@@ -50,11 +50,18 @@ class Relay:
         self._handler = handler
         self._sources = Sources(self.exchange)
         self._answering: Counter[Hashable] = Counter()
+        self._answered = Bell()
 
     @property
     def answering(self) -> int:
         """How many answers are under way."""
         return self._answering.total()
+
+    async def drain(self) -> None:
+        """Refuse new requests from now on, and wait for the answers under way to arrive."""
+        self._handler = None
+        while self._answering:
+            await self._answered.wait()
 
     def source(self, name: str) -> Stream[Any]:
         """The next stream that a far `sink(name)` sends. It waits for one as long as it takes.
@@ -79,7 +86,7 @@ class Relay:
         if isinstance(frame, Offer):
             return self._sources.consider(frame, link)
         if self._handler is None:
-            raise KakehiError("forbidden", "This relay takes no requests.")
+            raise KakehiError("unavailable", "This relay is not taking requests.")
         if self._answering[link.scope] >= self.limits.streams:
             words = f"A peer may have {self.limits.streams} answers under way. Ask again later."
             raise KakehiError("busy", words)
@@ -102,11 +109,13 @@ class Relay:
         except Exception as error:
             stream = Stream(partial(_fail, error), "handler")
         try:
-            await self.exchange.run(end, partial(pumps.send, end, self.screen.apply(stream)))
+            work = partial(pumps.send, end, self.screen.apply(stream))
+            await self.exchange.run(end, work, linger=False)
         except KakehiError as error:
             logger.info("The answer to %r ended as %r.", end.link.peer.name, error.kind)
         finally:
             self._answering -= Counter([end.link.scope])
+            self._answered.ring()
 
 
 @asynccontextmanager

@@ -41,7 +41,7 @@ class Remote:
                 now = trio.current_time()
                 end = End(Cursor(asked.id, link.packing, exchange.limits, now, asked), link)
                 exchange.add(end)
-                await exchange.run(end, partial(pumps.receive, end, out), linger=True)
+                await exchange.run(end, partial(pumps.receive, end, out))
 
         return Stream(produce, "relay")
 
@@ -61,7 +61,7 @@ class Remote:
                 end = End(Journal(offer.id, link.packing, exchange.limits, now, offer), link)
                 run.on_stop(partial(end.close, "cancelled"))
                 exchange.add(end)
-                await exchange.run(end, partial(pumps.send, end, stream), linger=True)
+                await exchange.run(end, partial(pumps.send, end, stream))
 
         return relay
 

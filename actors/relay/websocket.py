@@ -40,11 +40,11 @@ _FIRST_TRIES: Final = 6
 logger = logging.getLogger("kakehi.relay")
 
 
-class _NoDebugging(logging.LoggerAdapter[logging.Logger]):
+class _WarningsOnly(logging.LoggerAdapter[logging.Logger]):
     """At the debug level, websockets would log the header that holds the token."""
 
     def isEnabledFor(self, level: int) -> bool:
-        return level > logging.DEBUG and super().isEnabledFor(level)
+        return level >= logging.WARNING and super().isEnabledFor(level)
 
 
 class _Connect(connect):
@@ -70,7 +70,7 @@ async def keep_dialling(
                 close_timeout=exchange.limits.grace,
                 max_size=LARGEST_FRAME,
                 max_queue=2,
-                logger=_NoDebugging(logger),
+                logger=_WarningsOnly(logger),
             ) as connection:
                 if connection.subprotocol != PROTOCOL:
                     raise KakehiError("bad_format", f"{url} does not speak {PROTOCOL}.")
@@ -99,6 +99,7 @@ async def serve_on(
     def admit(connection: ServerConnection, request: Request) -> Response | None:
         peer = tokens.peer_of(_token_in(request))
         if peer is None:
+            logger.info("Refused a connection that had no valid token.")
             return connection.respond(HTTPStatus.UNAUTHORIZED, "A valid token is required.\n")
         # Each stream may have a dead connection that has not been noticed yet.
         if connections[peer.name] >= 2 * relay.limits.streams:
@@ -138,7 +139,7 @@ async def serve_on(
         close_timeout=relay.limits.grace,
         max_size=LARGEST_FRAME,
         max_queue=2,
-        logger=_NoDebugging(logger),
+        logger=_WarningsOnly(logger),
         task_status=task_status,
     )
 
@@ -193,7 +194,6 @@ def _refusal(url: str, error: Exception) -> KakehiError | None:
 
 
 def _in_words(error: BaseException) -> str:
-    # What a stranger answered is not repeated, since it may echo the request.
     if isinstance(error, InvalidMessage):
         return "It does not answer in HTTP, or it wants TLS."
-    return f"{error or error.__cause__ or type(error).__name__}."
+    return f"{str(error) or error.__cause__ or type(error).__name__}."

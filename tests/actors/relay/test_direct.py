@@ -13,6 +13,7 @@ from kakehi.actors.relay import Limits, Peer, Request, Tokens, dial, listen, ope
 from kakehi.actors.relay.limits import LARGEST_FRAME
 from kakehi.pipeline import (
     Backoff,
+    Cancelled,
     Done,
     Image,
     KakehiError,
@@ -90,6 +91,31 @@ async def test_a_sink_feeds_a_far_source():
         async with relay.source("log").open() as run:
             await from_messages([1, b"\x00", "two"]).into(sink)
             assert await collect(run) == [1, b"\x00", "two"]
+
+
+async def test_a_sink_hears_of_its_success_though_the_listener_closes_at_once():
+    async with (
+        trio.open_nursery() as tasks,
+        open_relay() as relay,
+        listen(relay, "127.0.0.1:0", Tokens({TOKEN: Peer("ann", "log")})) as url,
+    ):
+        tasks.start_soon(from_messages([1]).into, dial(url, TOKEN).sink("log"))
+        assert await relay.source("log").into(collect) == [1]
+
+
+async def test_a_stop_during_the_handshake_ends_the_stream(nursery):
+    connected = trio.Event()
+
+    async def say_nothing(stream):
+        connected.set()
+        await trio.sleep_forever()
+
+    [listener] = await nursery.start(partial(trio.serve_tcp, say_nothing, 0, host="127.0.0.1"))
+    address = f"127.0.0.1:{listener.socket.getsockname()[1]}"
+    async with dial(address, TOKEN, limits=Limits(grace=0.02)).ask("Hello").open() as run:
+        await connected.wait()
+        run.stop()
+        assert await run.receive() == Cancelled()
 
 
 async def test_a_connection_cut_every_few_kilobytes_loses_nothing(nursery):

@@ -110,6 +110,20 @@ def test_a_stop_at_any_moment_leaves_nothing_running(faults, moment):
     assert in_virtual_time(main) == 0
 
 
+async def test_a_stop_that_is_lost_is_said_again_within_the_grace(nursery, autojump_clock):
+    agent = Agent([*words(1), Wait(1000)])
+    async with open_relay(agent) as relay:
+        network = Network(relay, nursery)
+        async with network.remote().ask("Hello").open() as run:
+            await run.receive()
+            network.loss = 1
+            run.stop()
+            await trio.sleep(0.1)
+            network.loss = 0
+        await agent.ended.wait()
+    assert trio.current_time() < 1
+
+
 async def test_a_restarted_relay_fails_the_stream_and_does_not_answer_again(
     nursery, autojump_clock
 ):

@@ -217,7 +217,19 @@ async def test_a_handler_that_raises_fails_only_its_request(reach, error, kind, 
 
 async def test_a_relay_without_a_handler_refuses_requests(reach, autojump_clock):
     async with open_relay() as relay:
-        assert (await ending_of(reach(relay).ask("Hello"))).kind == "forbidden"
+        assert (await ending_of(reach(relay).ask("Hello"))).kind == "unavailable"
+
+
+async def test_draining_finishes_answers_and_starts_no_more(reach, autojump_clock):
+    async with (
+        open_relay(Agent(words(5, every=1))) as relay,
+        reach(relay).ask("Hello").open() as run,
+    ):
+        await run.receive()
+        await relay.drain()
+        assert trio.current_time() == 5
+        assert (await ending_of(reach(relay).ask("Hello"))).kind == "unavailable"
+        assert await collect(run) == words(5)[1:]
 
 
 async def test_a_relay_that_closes_fails_its_answers(reach, nursery, autojump_clock):
