@@ -1,3 +1,4 @@
+import gc
 import shutil
 from contextlib import asynccontextmanager
 
@@ -26,6 +27,13 @@ from tests.real.valkey import valkey_server
 pytestmark = pytest.mark.filterwarnings("ignore:Unclosed <MemoryObject:ResourceWarning")
 
 QUICK = Limits(heartbeat=0.5, patience=30)
+
+
+@pytest.fixture(autouse=True)
+def collected():
+    """coredis leaves memory streams unclosed. Let them warn while that is filtered."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """A real Valkey on loopback, with its append-only file on, that a test can kill and restart."""
 
-import gc
 import socket
 from contextlib import ExitStack, contextmanager
 
@@ -50,4 +49,3 @@ def valkey_server(folder, *options):
         yield server
     finally:
         server.kill()
-        gc.collect()  # coredis leaves streams unclosed. Warn now, while the test filters that.
