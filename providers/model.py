@@ -75,6 +75,8 @@ class Model:
     provider: str = field(default="", kw_only=True)
     """The preset that this came from, if any."""
     region: str = field(default="", kw_only=True)
+    project: str = field(default="", kw_only=True)
+    """Vertex: the Google Cloud project."""
     headers: Mapping[str, str] = field(factory=dict, repr=False, hash=False, kw_only=True)
     quirks: Quirks = field(default=Quirks(), repr=False, kw_only=True)
     transport: "httpx.AsyncBaseTransport | None" = field(default=None, repr=False, kw_only=True)

@@ -59,5 +59,9 @@ class Options:
                 raise KakehiError("config", f"{name} must be {rule}, not {getattr(self, name)!r}.")
 
     @property
+    def cache_ttl(self) -> str | None:
+        return "1h" if self.cache == "long" else None
+
+    @property
     def forced_tool(self) -> str | None:
         return None if self.tool_choice in ("auto", "none", "required") else self.tool_choice

@@ -98,7 +98,6 @@ _BUILT_IN: Final = (
         url_env="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
         needs_key=False,
         region_env=("AWS_REGION", "AWS_DEFAULT_REGION"),
-        default_region="us-east-1",
         cloud_env=("AWS_ACCESS_KEY_ID", "AWS_PROFILE"),
     ),
     Preset(
@@ -196,6 +195,8 @@ def find_model(
         raise KakehiError("config", f"Name a model, as in --model {preset.name}/NAME.")
 
     region = quote(_env(*preset.region_env) or preset.default_region, safe="")
+    if preset.region_env and not (region or own_url):
+        raise KakehiError("config", f"{preset.region_env[0]} is not set. Export it.")
     home = preset.base_url.replace("{region}", region).replace("//global-", "//")
     # An unnamed server speaks the vendor's API, but need not share the vendor's habits.
     is_vendor = named or not own_url or own_url.rstrip("/") == home
@@ -208,6 +209,7 @@ def find_model(
         identity=identity or _env("KAKEHI_IDENTITY"),
         provider=preset.name if is_vendor else "",
         region=region,
+        project=_env("GOOGLE_CLOUD_PROJECT") if preset.name == "vertex" else "",
         headers=headers or {},
         quirks=quirks or (preset.quirks if is_vendor else Quirks()),
     )

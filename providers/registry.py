@@ -28,6 +28,10 @@ class Api:
 # Ours are named by module, and imported when first used.
 _APIS: Final[dict[str, Api | str]] = {
     "anthropic-messages": ".anthropic",
+    "openai-completions": ".completions",
+    "openai-responses": ".responses",
+    "google-generative-ai": ".gemini",
+    "bedrock-converse-stream": ".bedrock",
 }
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
-from kakehi.pipeline import AssistantMessage, Image, Json, KakehiError, Message
+from kakehi.pipeline import AssistantMessage, Image, Json, KakehiError, Message, ToolResult
 
 from .surrogates import mend
 
@@ -58,6 +58,12 @@ def turns(
     """The messages' blocks in turns that alternate, each with whether it is the model's."""
     sides = groupby(messages, lambda message: isinstance(message, AssistantMessage))
     return [(side, [block for one in group for block in convert(one)]) for side, group in sides]
+
+
+def result_text(result: ToolResult) -> str:
+    """For an API that has no flag for a failed call."""
+    text = result.text or "(an image)"
+    return f"Error: {text}" if result.is_error else text
 
 
 def data_url(image: Image) -> str:

@@ -21,7 +21,7 @@ class Traits:
     temperature: bool = True
     forced_tools: bool = True
     caches: bool = False
-    """Bedrock: whether it takes cache points."""
+    """Whether it takes cache markers at Bedrock and OpenRouter."""
 
 
 _ALL_EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -48,6 +48,7 @@ _TABLE: Final[list[tuple[str, Traits]]] = [
     ("claude-opus-5", _CLAUDE_5),
     ("claude-sonnet-5", _CLAUDE_5),
     ("claude-", _CLAUDE_NEWEST),
+    ("amazon.nova", Traits(context_window=300_000, thinking="none", caches=True)),
     ("gpt-4.1", Traits(context_window=1_047_576, thinking="none")),
     ("gpt-4", Traits(thinking="none")),
     ("gpt-5-[2-9]-", evolve(_GPT_5, efforts=_ALL_EFFORTS[:4])),

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, ClassVar, Final, TypeAlias
 
-from attrs import define, evolve, field
+from attrs import define, field
 from jiter import from_json
 
 from kakehi.pipeline import ErrorInfo, Json, KakehiError, ServerEvent, StopReason, Usage
@@ -39,19 +39,19 @@ class OpenBlock:
 
 
 class Translator(ABC):
-    """Turns one response's events into ours. A subclass implements `read`, and nothing else.
+    """Turns one response's events into ours. A subclass implements `read` and `usage`.
 
     `read` names each block by any key that it likes, and calls `write`, `begin_call`, `end` and
     `opaque`. The events that come out follow the grammar in whatever order it does so.
     """
 
     STOPS: ClassVar[Mapping[str, StopReason]] = {}
-    """The API's stop reasons. One that is not listed is an ordinary stop."""
+    """The API's stop reasons, as ours. Tool use need not be listed."""
+    OTHER_STOPS: ClassVar[StopReason] = "stop"
 
     def __init__(self, model: Model, options: Options) -> None:
         self.model = model
         self.options = options
-        self.usage = Usage()
         self.response_id = ""
         self.stop_reason: StopReason | None = None
         self.whole = False
@@ -64,12 +64,22 @@ class Translator(ABC):
         self.block_count = 0
         self._events: list[ev.ModelEvent] = []
         self._call_ids: set[str] = set()
+        self._totals: Json = {}
         self._stray = ""
         self._mending = False
 
     @abstractmethod
     def read(self, data: Json, name: str) -> None:
         """Take one event's JSON and its name. Set `whole` and `over` when they become true."""
+
+    @property
+    @abstractmethod
+    def usage(self) -> Usage:
+        """The usage so far, from `tokens`."""
+
+    def done(self) -> None:
+        """`[DONE]` has come. Proxies add it to any API, and to streams that broke."""
+        self.over = True
 
     def feed(self, event: ServerEvent) -> None:
         """Raises `KakehiError` if the event is an error or makes no sense."""
@@ -112,7 +122,8 @@ class Translator(ABC):
             reason = "tool_use" if self._call_ids else "stop"
         self.start()
         for key, block in list(self.blocks.items()):
-            self.end(key, cut=bool(error) or (reason != "tool_use" and not block.length))
+            # A call with no arguments yet is whole only if the model said that it had finished.
+            self.end(key, cut=bool(error) or not (block.length or self.stop_reason == "stop"))
         self._events.append(ev.Finish(reason, self.usage, self.response_id, error))
 
     def start(self, response_id: object = None) -> None:
@@ -124,14 +135,24 @@ class Translator(ABC):
                 ev.Start(self.model.api, self.model.id, self.response_id, self.usage)
             )
 
-    def count(self, **tokens: object) -> None:
-        """Note running totals, by the names of `Usage`. Any that is no number is passed over."""
-        numbers = {name: n for name, value in tokens.items() if (n := number(value)) is not None}
-        self.usage = evolve(self.usage, **numbers)
+    def note_usage(self, totals: object) -> None:
+        """Take the API's usage object. Totals only grow, so a null or a zero erases nothing."""
+        if isinstance(totals, dict):
+            for name, value in totals.items():
+                if value:
+                    self._totals[name] = value
+
+    def tokens(self, *path: str) -> int:
+        """A count from the usage so far, or zero if there is none."""
+        value: object = self._totals
+        for name in path:
+            value = members(value).get(name)
+        digits = str(value).removesuffix(".0")
+        return int(digits) if digits.isdecimal() and len(digits) < 19 else 0
 
     def stop(self, reason: str, detail: object = None) -> None:
         """Note why the model stopped. Raises `KakehiError` if the reason is a failure."""
-        self.stop_reason = self.STOPS.get(reason, "stop")
+        self.stop_reason = self.STOPS.get(reason, self.OTHER_STOPS)
         if self.stop_reason == "error":
             words = f"The server gave up on the answer: {reason}. {detail or ''}"
             raise server_error({"type": reason, "message": words})
@@ -208,7 +229,7 @@ class Translator(ABC):
     def _feed_unusual(self, event: ServerEvent, parsed: object) -> None:
         text = event.data.strip()
         if text == "[DONE]":
-            self.over = True
+            self.done()
             return
         if parsed is None and text.startswith(("{", "[{", "[\n")):
             self._mending = True  # The quick parser refuses surrogates, so only now can any come.
@@ -221,12 +242,6 @@ class Translator(ABC):
         # Anything else holds no content: it is a keep-alive, or a page in place of a stream.
         if not text.startswith(":"):
             self._stray = text or self._stray
-
-
-def number(value: object) -> int | None:
-    """A token count, from the forms that servers give it in."""
-    text = str(value).removesuffix(".0")
-    return int(text) if text.isdecimal() and len(text) < 19 else None
 
 
 def members(value: object) -> Json:

@@ -30,7 +30,7 @@ def build(model: Model, context: Context, options: Options) -> Request:
     wanted = [*last, *reversed(system), *own_tools[-1:]]
     taken = _markers_in([*options.server_tools, *blocks, options.extra_body])
     if options.cache != "none":
-        marker = given(type="ephemeral", ttl="1h" if options.cache == "long" else None)
+        marker = given(type="ephemeral", ttl=options.cache_ttl)
         for block in wanted[: max(0, model.quirks.cache_markers - taken)]:
             block.setdefault("cache_control", marker)
 

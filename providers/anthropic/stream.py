@@ -1,17 +1,17 @@
 """Anthropic's events as ours."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from attrs import define, field
 
-from kakehi.pipeline import Json, KakehiError, StopReason
+from kakehi.pipeline import Json, KakehiError, StopReason, Usage
 from kakehi.pipeline.arguments import parse_arguments
 
 from ..errors import server_error
 from ..model import Model
 from ..options import Options
-from ..translator import ARGUMENTS, TEXT, THINKING, Translator, as_text, members, number
+from ..translator import ARGUMENTS, TEXT, THINKING, Translator, as_text, members
 
 _SPOKEN_FOR = ("type", "text", "id", "name", "input")
 
@@ -58,6 +58,17 @@ class MessagesTranslator(Translator):
         self._foreign: dict[Hashable, _Foreign] = {}
         self._inputs: dict[Hashable, object] = {}  # From a call's start, in case no delta follows.
         self._latest: Hashable = None
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(
+            input=self.tokens("input_tokens"),
+            output=self.tokens("output_tokens"),
+            cache_read=self.tokens("cache_read_input_tokens"),
+            cache_write=self.tokens("cache_creation_input_tokens"),
+            cache_write_long=self.tokens("cache_creation", "ephemeral_1h_input_tokens"),
+            reasoning=self.tokens("output_tokens_details", "thinking_tokens"),
+        )
 
     def read(self, data: Json, name: str) -> None:
         index = data.get("index")
@@ -109,16 +120,8 @@ class MessagesTranslator(Translator):
             self._stop_block(index)
         self.whole = self.over = True
 
-    def _note(self, delta: Json, usage: Any) -> None:
-        usage = members(usage)
-        self.count(
-            input=number(usage.get("input_tokens")) or None,  # Some proxies close with a zero.
-            output=usage.get("output_tokens"),
-            cache_read=usage.get("cache_read_input_tokens"),
-            cache_write=usage.get("cache_creation_input_tokens"),
-            cache_write_long=members(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"),
-            reasoning=members(usage.get("output_tokens_details")).get("thinking_tokens"),
-        )
+    def _note(self, delta: Json, usage: object) -> None:
+        self.note_usage(usage)
         if reason := delta.get("stop_reason"):
             self.stop(reason, members(delta.get("stop_details")).get("explanation"))
 

@@ -1,0 +1,134 @@
+"""Building a ConverseStream request."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Final
+from urllib.parse import quote
+
+from attrs import evolve
+
+from kakehi.pipeline import (
+    AssistantMessage,
+    Block,
+    Context,
+    Image,
+    Json,
+    Message,
+    Opaque,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
+
+from ..history import repair, without_thinking
+from ..model import Model
+from ..options import Options
+from ..reasoning import claude_thinking, nearest_effort
+from ..request import Request, endpoint, given, to_json, turns
+from ..surrogates import as_signed
+from .signing import sign
+
+_CHOICES: Final[Json] = {"auto": {"auto": {}}, "required": {"any": {}}}
+_AWS_HOST = re.compile(r"\.([a-z]+(?:-[a-z]+)+-\d+)\.(?:vpce\.)?amazonaws\.com").search
+
+
+def build(model: Model, context: Context, options: Options) -> Request:
+    tools = [*options.server_tools, *map(_tool, context.tools)]
+    history = repair(context.messages, model)
+    # The API has no way to forbid tools, and takes no calls in a history without tools on offer.
+    if options.tool_choice == "none" or not tools:
+        tools = []
+        if any(isinstance(message, ToolResult) for message in history):
+            history = list(_calls_as_text(history))
+    system: list[Json] = [{"text": context.system}] if context.system.strip() else []
+    messages: list[Json] = [
+        {"role": "assistant" if by_model else "user", "content": blocks}
+        for by_model, blocks in turns(history, _blocks)
+    ]
+    is_claude = "claude" in model.id
+    if model.traits.caches and options.cache != "none":
+        places = filter(None, (messages[-1]["content"], system, tools if is_claude else []))
+        for blocks in list(places)[: model.quirks.cache_markers]:
+            blocks.append({"cachePoint": given(type="default", ttl=options.cache_ttl)})
+
+    max_tokens, extra = options.max_tokens, {}
+    if is_claude:
+        max_tokens = max_tokens or model.traits.max_tokens + (options.thinking_budget or 0)
+        extra = claude_thinking(model, options, max_tokens)
+    elif options.reasoning and "openai." in model.id:
+        extra = {"reasoning_effort": nearest_effort(options.reasoning, model.traits)}
+    forced = options.forced_tool and {"tool": {"name": options.forced_tool}}
+    choice = forced or _CHOICES.get(options.tool_choice or "")
+    body = given(
+        system=system,
+        toolConfig=given(tools=tools, toolChoice=choice) if tools else None,
+        inferenceConfig=given(
+            maxTokens=max_tokens,
+            temperature=options.temperature,
+            stopSequences=list(options.stop_sequences),
+        ),
+        additionalModelRequestFields=extra,
+        messages=messages,
+    )
+    return _authorized(model, body)
+
+
+def _authorized(model: Model, body: Json) -> Request:
+    url = endpoint(model.base_url, f"/model/{quote(model.id, safe='')}/converse-stream")
+    if token := model.api_key or model.token:
+        return Request(url, {"authorization": f"Bearer {token}"}, body)
+    at_aws = _AWS_HOST(model.base_url)
+    if at_aws or model.provider == "bedrock" or os.environ.get("AWS_ACCESS_KEY_ID"):
+        region = at_aws[1] if at_aws else model.region or "us-east-1"
+        return Request(url, {}, body, partial(sign, url, region))
+    return Request(url, {}, body)  # A local server needs no key.
+
+
+def _tool(tool: ToolSpec) -> Json:
+    schema = {"json": {"type": "object", **tool.schema}}
+    return {"toolSpec": given(name=tool.name, description=tool.description, inputSchema=schema)}
+
+
+def _calls_as_text(history: Iterable[Message]) -> Iterator[Message]:
+    def told(block: Block) -> Block:
+        if isinstance(block, ToolCall):
+            return Text(f"[Called {block.name} with {to_json(block.arguments)}]")
+        return block
+
+    for message in without_thinking(history):
+        if isinstance(message, ToolResult):
+            yield UserMessage([f"[The tool {message.name} gave:]", *message.content])
+        elif isinstance(message, AssistantMessage):
+            yield evolve(message, content=tuple(map(told, message.content)))
+        else:
+            yield message
+
+
+def _blocks(message: Message) -> list[Json]:
+    blocks = [_block(block) for block in message.content]
+    if isinstance(message, ToolResult):
+        status = "error" if message.is_error else None
+        return [{"toolResult": given(toolUseId=message.call_id, content=blocks, status=status)}]
+    return blocks
+
+
+def _block(block: Block | Image) -> Json:
+    match block:
+        case Text(text):
+            return {"text": text}
+        case Image(media_type, data):
+            return {"image": {"format": media_type.partition("/")[2], "source": {"bytes": data}}}
+        case Thinking(native={"redactedContent": data}):
+            return {"reasoningContent": {"redactedContent": data}}
+        case Thinking(native=native):
+            signed = {"text": as_signed(block), "signature": native["signature"]}
+            return {"reasoningContent": {"reasoningText": signed}}
+        case ToolCall(call_id, name, arguments):
+            return {"toolUse": {"toolUseId": call_id, "name": name, "input": arguments}}
+        case Opaque(native):
+            return native

@@ -1,0 +1,135 @@
+"""Chat Completions chunks as our events."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Final
+
+from kakehi.pipeline import Json, StopReason, Usage
+
+from ..errors import server_error
+from ..model import Model
+from ..openai import read_usage
+from ..options import Options
+from ..translator import TEXT, THINKING, Translator, members
+from .calls import CallAssembler
+
+_PROSE: Final = "prose"  # One key for text and thinking, so that each ends the other.
+_REASONING_FIELDS: Final = ("reasoning_content", "reasoning", "reasoning_text")
+_DETAIL_TEXTS: Final = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+class CompletionsTranslator(Translator):
+    STOPS: ClassVar[Mapping[str, StopReason]] = {
+        "length": "length",
+        "max_tokens": "length",
+        "model_length": "length",
+        "model_context_window_exceeded": "length",
+        "content_filter": "refusal",
+        "sensitive": "refusal",
+        "refusal": "refusal",
+        "error": "error",
+        "abort": "error",
+        "network_error": "error",
+        "insufficient_system_resource": "error",
+    }
+
+    def __init__(self, model: Model, options: Options) -> None:
+        super().__init__(model, options)
+        self._calls = CallAssembler(self)
+        self._refused = False
+
+    @property
+    def usage(self) -> Usage:
+        return read_usage(self, "prompt_tokens", "completion_tokens")
+
+    def read(self, data: Json, name: str) -> None:
+        if usage := data.get("usage"):
+            self.note_usage(usage)
+        elif "x_groq" in data:
+            self.note_usage(members(data["x_groq"]).get("usage"))
+        if choices := data.get("choices"):
+            if not self.response_id:
+                self.start(data.get("id"))
+            if not choices[0].get("index"):  # Any other is one of several answers.
+                self._read_choice(choices[0])
+        elif data.get("object") == "error":
+            raise server_error(data)
+
+    def _read_choice(self, choice: Json) -> None:
+        if delta := choice.get("delta"):
+            if len(delta) == 1 and type(text := delta.get("content")) is str:
+                self.write(_PROSE, TEXT, text)
+            else:
+                self._add(delta)
+        elif (message := choice.get("message")) and not self.block_count:  # Not streamed.
+            self._add(message)
+            self._end_answer(choice.get("finish_reason") or "stop")
+        if "usage" in choice:
+            self.note_usage(choice["usage"])
+        if problem := choice.get("error"):
+            raise server_error(problem)
+        if reason := choice.get("finish_reason"):
+            self._end_answer(reason)
+
+    def done(self) -> None:
+        self._calls.flush()
+        self.whole = self.whole or self.block_count > 0
+        self.over = True
+
+    def _end_answer(self, reason: str) -> None:
+        # A trailing chunk may say `stop` of an answer that was cut short.
+        if self.stop_reason in (None, "stop"):
+            self.stop("refusal" if self._refused else reason.lower())
+        self._calls.flush()
+        self.whole = True
+
+    def _add(self, delta: Json) -> None:
+        self._add_reasoning(delta)
+        content = delta.get("content")
+        for part in content if isinstance(content, list) else [content]:
+            if not isinstance(part, dict):
+                self.write(_PROSE, TEXT, part)
+            elif part.get("type") == "thinking":
+                self._add_thinking_part(part)
+            else:
+                self.write(_PROSE, TEXT, part.get("text"))
+        if refusal := delta.get("refusal"):
+            self._refused = True
+            self.write(_PROSE, TEXT, refusal)
+        legacy = delta.get("function_call")
+        for fragment in delta.get("tool_calls") or ([{"function": legacy}] if legacy else ()):
+            self.end(_PROSE)
+            self._calls.add(fragment)
+
+    def _add_reasoning(self, delta: Json) -> None:
+        """Servers repeat the same words in several fields, so take only the first that has any."""
+        said = [self._add_detail(detail) for detail in delta.get("reasoning_details") or ()]
+        if any(said):
+            return
+        for name in _REASONING_FIELDS:
+            if (text := delta.get(name)) and isinstance(text, str):
+                self.block(_PROSE, THINKING).native.setdefault("field", name)
+                self.write(_PROSE, THINKING, text)
+                return
+
+    def _add_detail(self, detail: Json) -> bool:
+        """One of OpenRouter's pieces of reasoning. Its text is kept out of `native`."""
+        text_in = _DETAIL_TEXTS.get(detail.get("type", ""), "")
+        known = self.block(_PROSE, THINKING).native.get("detail")
+        same = (
+            all(detail.get(key) == known.get(key) for key in ("type", "index")) if known else True
+        )
+        if not same or (known and not text_in):
+            self.end(_PROSE)
+        native = self.block(_PROSE, THINKING).native
+        native["text_in"] = text_in
+        rest = {key: v for key, v in detail.items() if key != text_in and v not in (None, "")}
+        native.setdefault("detail", {}).update(rest)
+        self.write(_PROSE, THINKING, detail.get(text_in))
+        return bool(detail.get(text_in))
+
+    def _add_thinking_part(self, part: Json) -> None:
+        inner = part.get("thinking") or ()
+        rest = {key: value for key, value in part.items() if key != "thinking" and value}
+        self.block(_PROSE, THINKING).native.setdefault("part", {}).update(rest)
+        for text in [inner] if isinstance(inner, str) else (piece.get("text") for piece in inner):
+            self.write(_PROSE, THINKING, text)

@@ -1,0 +1,7 @@
+"""Google's Gemini API, at Vertex too."""
+
+from ..registry import Api
+from .request import build
+from .stream import GeminiTranslator
+
+API = Api(build, GeminiTranslator)

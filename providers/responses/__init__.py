@@ -1,0 +1,7 @@
+"""OpenAI's Responses API, at Azure too."""
+
+from ..registry import Api
+from .request import build
+from .stream import ResponsesTranslator
+
+API = Api(build, ResponsesTranslator)

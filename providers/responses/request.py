@@ -1,0 +1,115 @@
+"""Building a Responses request."""
+
+from collections.abc import Iterable, Iterator
+
+from kakehi.pipeline import (
+    AssistantMessage,
+    Block,
+    Context,
+    Image,
+    Json,
+    KakehiError,
+    Message,
+    Opaque,
+    Part,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
+
+from ..history import Rules, repair
+from ..model import Model
+from ..openai import post
+from ..options import Options
+from ..reasoning import openai_effort
+from ..request import Request, data_url, given, result_text, to_json
+
+# The server stores nothing, so a reasoning item is of use only if it carries the reasoning.
+_RULES = Rules(
+    r"[a-zA-Z0-9_-]{1,64}",
+    lambda block: block.native.get("encrypted_content") or block.native.get("raw"),
+)
+
+
+def build(model: Model, context: Context, options: Options) -> Request:
+    if options.stop_sequences:
+        raise KakehiError("bad_request", "The Responses API has no stop_sequences. Leave them out.")
+    tools = [*options.server_tools, *map(_tool, context.tools)]
+    forced = options.forced_tool and {"type": "function", "name": options.forced_tool}
+    reasoning = None
+    if options.reasoning and model.traits.thinking != "none":
+        effort = openai_effort(options.reasoning, model.traits)
+        reasoning = given(effort=effort, summary=None if effort == "none" else "auto")
+    thinks = reasoning or model.traits.thinking == "effort"
+    body = given(
+        model=model.id,
+        stream=True,
+        store=False,
+        instructions=context.system,
+        tools=tools,
+        tool_choice=(forced or options.tool_choice) if tools else None,
+        max_output_tokens=options.max_tokens,
+        temperature=options.temperature,
+        reasoning=reasoning,
+        include=["reasoning.encrypted_content"] if thinks else None,
+        input=list(_items(repair(context.messages, model, _RULES))),
+    )
+    return post(model, options, "/responses", body)
+
+
+def _tool(tool: ToolSpec) -> Json:
+    schema = {"type": "object", **tool.schema}
+    # Strict is the default here, and would make every optional argument required.
+    return given(
+        type="function",
+        name=tool.name,
+        description=tool.description,
+        parameters=schema,
+        strict=False,
+    )
+
+
+def _items(history: Iterable[Message]) -> Iterator[Json]:
+    for message in history:
+        match message:
+            case UserMessage(content):
+                plain = len(content) == 1 and isinstance(content[0], Text)
+                yield {"role": "user", "content": message.text if plain else [*map(_part, content)]}
+            case ToolResult(call_id):
+                output: str | list[Json] = result_text(message)
+                if images := [part for part in message.content if isinstance(part, Image)]:
+                    output = [_part(Text(result_text(message))), *map(_part, images)]
+                yield {"type": "function_call_output", "call_id": call_id, "output": output}
+            case AssistantMessage():
+                blocks = list(message.content)
+                while isinstance(blocks[-1], Thinking):  # Reasoning needs the item that it led to.
+                    blocks.pop()
+                yield from map(_item, blocks)
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+
+
+def _item(block: Block) -> Json:
+    match block:
+        case Text(text, native):
+            return given(type="message", role="assistant", content=text, phase=native.get("phase"))
+        case Thinking(text, native):
+            item = given(id=native.get("id"), encrypted_content=native.get("encrypted_content"))
+            item |= {"type": "reasoning", "summary": []}
+            if native.get("raw"):
+                item["content"] = [{"type": "reasoning_text", "text": text}]
+            elif text:
+                item["summary"] = [{"type": "summary_text", "text": text}]
+            return item
+        case ToolCall(call_id, name, arguments, native=native):
+            call = {"call_id": call_id, "name": name, "arguments": to_json(arguments)}
+            return {"type": "function_call", **call, **native}
+        case Opaque(native):
+            return native
