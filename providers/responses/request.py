@@ -29,7 +29,7 @@ from ..request import Request, data_url, given, result_text, to_json
 
 # The server stores nothing, so a reasoning item is of use only if it carries the reasoning.
 _RULES = Rules(
-    r"[a-zA-Z0-9_-]{1,64}",
+    r"[!-~]{1,64}",
     lambda block: block.native.get("encrypted_content") or block.native.get("raw"),
 )
 
