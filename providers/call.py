@@ -125,7 +125,7 @@ async def _attempt(
 
 def _breakdown(cause: Exception, url: httpx.URL, options: Options, *, midway: bool) -> KakehiError:
     host = url.netloc.decode()
-    reason = str(cause) or str(cause.__context__ or "") or type(cause).__name__
+    reason = _first_words(cause) or type(cause).__name__
     match cause:
         case httpx.ConnectTimeout():
             words = f"Could not connect to {host} in {options.connect_timeout:g} s."
@@ -139,6 +139,11 @@ def _breakdown(cause: Exception, url: httpx.URL, options: Options, *, midway: bo
     if midway:
         return KakehiError("truncated", f"The connection to {host} broke in mid-answer: {reason}")
     return KakehiError("connection", f"Could not reach {host}: {reason}")
+
+
+def _first_words(error: BaseException | None) -> str:
+    """httpx wraps a TLS or socket error in several of its own, which say nothing."""
+    return str(error) or _first_words(error.__cause__ or error.__context__) if error else ""
 
 
 async def _refusal(response: httpx.Response, model: Model) -> KakehiError:

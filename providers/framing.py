@@ -36,7 +36,8 @@ class TextFraming:
         # Some servers leave out the last blank line. JSON shows whether the event was whole.
         last = list(self._events.feed(b"\n\n"))
         for event in last:
-            if event.data == "[DONE]" or parse_arguments(event.data):
+            last_line = event.data.rpartition("\n")[2]
+            if last_line == "[DONE]" or parse_arguments(last_line) or parse_arguments(event.data):
                 yield event
         if self._opening is not None and not last:
             yield frame("body", self._opening.decode("utf-8-sig", "replace").strip())

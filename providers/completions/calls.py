@@ -46,8 +46,8 @@ class CallAssembler:
         call_id, index = fragment.get("id") or None, fragment.get("index")
         name, text = function.get("name"), as_text(function.get("arguments"))
         call = self._find(call_id, index, name)
-        if call and name and call.is_followed_by(text):
-            if call_id and (not text or text == "".join(call.pieces)):
+        if call and call.name and name and call.is_followed_by(text):
+            if call_id and name == call.name and (not text or text == "".join(call.pieces)):
                 return  # The same call, said again.
             call = None
         if call is None:
@@ -62,16 +62,18 @@ class CallAssembler:
         if extra := fragment.get("extra_content"):  # Gemini's signature for the call.
             call.native["extra_content"] = extra
         if text:
-            if call is self._held:
-                self.flush()
-            self._translator.write(call, ARGUMENTS, text)
             call.pieces.append(str(text))
+            if call is not self._held:
+                self._translator.write(call, ARGUMENTS, text)
+            elif call.name:
+                self.flush()
 
     def flush(self) -> None:
         """Begin the call that is held back, if any is."""
         call, self._held = self._held, None
-        if call and (call.name or call.id):
+        if call and (call.name or call.id or call.pieces):
             self._translator.begin_call(call, call.id, call.name).native = call.native
+            self._translator.write(call, ARGUMENTS, "".join(call.pieces))
 
     def _find(self, call_id: object, index: object, name: object) -> _Call | None:
         by_place = self._last if index is None else self._by_index.get(index)

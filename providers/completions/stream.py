@@ -56,6 +56,8 @@ class CompletionsTranslator(Translator):
 
     def _read_choice(self, choice: Json) -> None:
         if delta := choice.get("delta"):
+            if self.whole and (delta.get("content") or delta.get("tool_calls")):
+                self.whole = False  # Whatever an earlier chunk said, the answer goes on.
             if len(delta) == 1 and type(text := delta.get("content")) is str:
                 self.write(_PROSE, TEXT, text)
             else:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from typing import Final
 
 import httpx
@@ -42,7 +43,8 @@ class ScriptedModel(httpx.AsyncBaseTransport):
         self.requests.append(request)
         del self.requests[:-_REMEMBERED]
         try:
-            request.body = json.loads(body)
+            with suppress(ValueError):
+                request.body = json.loads(body)
             answer = self._answer(request)
         except Exception as error:  # The caller's test should fail with these words, not hang.
             answer = HttpError(400, f"The scripted model could not answer: {error!r}")
