@@ -3,11 +3,15 @@
 An adapter decides nothing and retries nothing. It makes one call and says how that went.
 """
 
-from typing import Literal, Protocol, TypeAlias
+import math
+import sys
+from typing import Final, Literal, Protocol, TypeAlias
 
 from attrs import frozen
 
-from kakehi.pipeline import DisplayEvent, Json
+from kakehi.pipeline import Commentary, DisplayEvent, Json
+
+UNLIMITED: Final = sys.maxsize
 
 
 @frozen
@@ -38,7 +42,7 @@ class Capabilities:
     """What a platform can do in one chat."""
 
     limit: int
-    """The largest `Rendered.size` that one message holds."""
+    """The largest `Rendered.size` that one message holds, or `UNLIMITED`."""
     can_edit: bool = True
     can_delete: bool = True
     idempotent: bool = False
@@ -53,6 +57,12 @@ class Capabilities:
     """Seconds between the previews of one answer."""
     chat_rate: Rate | None = None
     account_rate: Rate | None = None
+    key_seconds: float = math.inf
+    """How long an `idempotent` platform remembers a key."""
+    native_thinking: bool = False
+    """A growing message takes `Thought`s, and sets them apart itself."""
+    keeps_blanks: bool = False
+    """A growing message may hold nothing but whitespace."""
 
 
 @frozen
@@ -97,8 +107,17 @@ class Draft:
 
 
 @frozen
+class Thought(Commentary):
+    """The card for a stretch of thinking, given only to a platform with `native_thinking`."""
+
+
+@frozen
 class Append:
-    """Add Markdown, or an event's native card, to a growing message. No id starts a new one."""
+    """Add Markdown, or an event's native card, to a growing message. No id starts a new one.
+
+    The Markdown is not rendered and may be cut anywhere. `last` closes the message, and then the
+    addition may be empty. A message that is closed already refuses as `unsupported`.
+    """
 
     message_id: str | None
     addition: str | DisplayEvent
@@ -157,7 +176,8 @@ class Adapter(Protocol):
 
     def describe(self, event: DisplayEvent, line: str) -> str | DisplayEvent | None:
         """How to show an event: a Markdown line (`line` is the usual one), itself for a native
-        card in a growing message, or `None` for not at all."""
+        card in a growing message, or `None` for not at all. `line` is empty for a tool that ended
+        well, which only a card needs to hear of."""
 
     async def write(self, to: Address, write: Write) -> Outcome:
         """Make one call. Whatever the network or the platform does is an outcome, not an error."""

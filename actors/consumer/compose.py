@@ -1,0 +1,68 @@
+"""What the open message should show: the planner's "wanted" side."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Final
+
+from attrs import frozen
+
+from kakehi.platforms.adapter import Rendered
+
+from .progress import Goal, Progress
+from .split import split, whole_paragraphs, with_cursor
+from .transcript import Transcript
+
+REPEAT_LABEL: Final = "[This may repeat an earlier message.]\n\n"
+
+# Markup can take no room at all, but no message is made from more than this many times its limit.
+_WINDOW: Final = 3
+
+
+@frozen
+class Page:
+    content: Rendered | None
+    """`None` if there is nothing to see."""
+    goal: Goal
+
+
+def label(progress: Progress) -> str:
+    return REPEAT_LABEL if progress.start < progress.doubt else ""
+
+
+def compose(
+    transcript: Transcript,
+    progress: Progress,
+    render: Callable[[str], Rendered],
+    limit: int,
+    *,
+    cursor: str = "",
+    by_paragraph: bool = False,
+) -> Page:
+    """The next message. It is finished if it is full or its section is sealed, and else a preview.
+
+    With `by_paragraph`, whole paragraphs make a finished message too.
+    """
+    start, carry = progress.start, progress.carry
+    sealed = bool(transcript.seams)
+    end = transcript.seams[0] if sealed else transcript.size
+    text = transcript.read(start, min(end, start + _WINDOW * limit))
+    if by_paragraph and not sealed and (length := whole_paragraphs(carry + text) - len(carry)) > 0:
+        text, end, sealed = text[:length], start + length, True
+    entire = start + len(text) == end
+    if not text.strip():
+        return Page(None, Goal(start + len(text), "" if sealed or not entire else None))
+
+    draw = cache(lambda markdown: render(label(progress) + markdown))
+    if entire:
+        if (
+            cursor
+            and not sealed
+            and (page := draw(with_cursor(carry + text, cursor))).size <= limit
+        ):
+            return Page(page, Goal(end))
+        if (page := draw(carry + text)).size <= limit:
+            return Page(page, Goal(end, "" if sealed else None))
+    cut = split(carry, text, lambda markdown: draw(markdown).size, limit)
+    return Page(
+        draw(cut.head) if text[: cut.used].strip() else None, Goal(start + cut.used, cut.carry)
+    )
