@@ -96,10 +96,11 @@ class Dispatcher:
         transcript, mark = self._transcript, self._mark(ending)
         self._flush(cut_short=bool(mark))
         if mark := mark or ("" if self._spoke else "The model gave no answer."):
-            if self._section != "text":
+            above, gap = transcript.read(transcript.last_seam, transcript.size), ""
+            if self._section == "text" and above.strip():
+                gap = closing_fence(above) + "\n\n"
+            else:
                 transcript.seal()
-            above = transcript.read(transcript.last_seam, transcript.size)
-            gap = closing_fence(above) + "\n\n" if above else ""
             line = f"[{_literal(mark)}]"
             shown = self._adapter.describe(Notice(mark), line) or line
             if isinstance(shown, str):

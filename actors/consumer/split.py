@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
 
 # At the start of a message, these would begin a block that the model did not write.
-_NO_MARKER = r"(?![-+*#>|=\s]|```|~~~|\d+[.)])"
+_NO_MARKER = r"(?![#>|\s]|[-+*]\s|---|```|~~~|\d+[.)])"
 # A message should not start with the last line of a code block or the second of a table.
 _NO_ENDING = r"(?![ \t>]*(?:`{3,}|~{3,}|[|:-][ |:-]*-[ |:-]*)[ \t\r]*$)"
 _BETWEEN_LINES = [

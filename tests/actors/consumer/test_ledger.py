@@ -1,0 +1,134 @@
+import math
+import pickle
+import signal
+import sys
+
+import pytest
+import trio
+from attrs import evolve
+
+from kakehi.actors.consumer import Courier
+from kakehi.gateway.stores.database import open_database
+from kakehi.gateway.stores.ledger import SqliteLedger
+from kakehi.pipeline import KakehiError
+from kakehi.platforms.adapter import Refused
+from kakehi.testkit.chat import FakeChat, LostReply
+from kakehi.testkit.conformance import over, scripted, words
+from tests.actors.consumer.ledger_suite import LedgerSuite, entry
+
+# The platform outlives the process as a pickle, made just before the process kills itself.
+VICTIM = """
+import os, pickle, sys, trio
+from pathlib import Path
+from kakehi.actors.consumer import Courier
+from kakehi.gateway.stores.database import open_database
+from kakehi.gateway.stores.ledger import SqliteLedger
+from kakehi.platforms.adapter import Throttled
+from kakehi.testkit.chat import FakeChat
+from kakehi.testkit.conformance import scripted
+
+async def main(folder, pause):
+    chat = FakeChat(latency=0)
+    chat.fail(Throttled(300), when=lambda write: chat.calls)
+    async with open_database(folder / "db") as database, trio.open_nursery() as tasks:
+        ledger = await SqliteLedger.open(database)
+        async def source(out):
+            await scripted("First half").produce(out)
+            while not chat.calls:
+                await trio.sleep(0.01)
+            await scripted(pause, ", second half.").produce(out)
+        sink = Courier(chat, ledger=ledger).to(chat.address, answer_id="a")
+        tasks.start_soon(type(scripted())(source).into, sink)
+        while not ((e := await ledger.find("a")) and e.progress.message and (pause or e.ending)):
+            await trio.sleep(0.01)
+        (folder / "chat").write_bytes(pickle.dumps(chat.calls[0].write))
+        os.kill(os.getpid(), 9)
+
+trio.run(main, Path(sys.argv[1]), float(sys.argv[2]))
+"""
+
+
+@pytest.fixture
+async def ledger():
+    async with open_database(None) as database:
+        yield await SqliteLedger.open(database, keep_answers=10)
+
+
+class TestSqlite(LedgerSuite):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("pause", "screen"),
+    [
+        (0, "First half, second half."),
+        (60, "First half\n\n[Incomplete: interrupted by a restart.]"),
+    ],
+)
+async def test_after_kill_9_the_same_message_is_finished_once(tmp_path, pause, screen):
+    command = [sys.executable, "-c", VICTIM, tmp_path, str(pause)]
+    assert (await trio.run_process(command, check=False)).returncode == -signal.SIGKILL
+    chat = FakeChat(latency=0)
+    await chat.write(chat.address, pickle.loads((tmp_path / "chat").read_bytes()))
+    assert chat.screen() == ["First half"]
+    for recovered in (1, 0):
+        async with open_database(tmp_path / "db") as database:
+            courier = Courier(chat, ledger=await SqliteLedger.open(database))
+            assert len(await courier.recover()) == recovered
+        assert chat.screen() == [screen]
+        assert len(chat.calls) == 2
+
+
+async def test_one_id_never_gives_two_answers(ledger, autojump_clock):
+    chat = FakeChat()
+    for text in ("One.", "Two."):
+        delivery = await Courier(chat, ledger=ledger).say(chat.address, text, answer_id="a")
+        assert (delivery.whole, delivery.message_ids) == (True, ("1",))
+    assert chat.screen() == ["One."]
+
+
+async def test_a_lost_reply_is_recorded_as_a_doubt(ledger, autojump_clock):
+    chat = FakeChat()
+    chat.fail(LostReply())
+    await Courier(chat, ledger=ledger).say(chat.address, "One.", answer_id="a")
+    found = await ledger.find("a")
+    assert (found.state, found.shown, found.may_repeat) == ("delivered", True, True)
+
+
+async def test_recoveries_are_capped(ledger, autojump_clock):
+    chat = FakeChat()
+    chat.fail(Refused("temporary"), times=math.inf)
+    courier = Courier(chat, ledger=ledger)
+    await courier.say(chat.address, "One.", answer_id="a")
+    assert [len(await courier.recover()) for _ in range(5)] == [1, 1, 1, 1, 0]
+    assert (await ledger.find("a")).state == "abandoned"
+
+
+async def test_recovery_leaves_a_live_answer_alone(ledger, autojump_clock):
+    chat = FakeChat()
+    courier = Courier(chat, ledger=ledger)
+    async with trio.open_nursery() as tasks:
+        tasks.start_soon(scripted("One ", 5.0, "two.").into, courier.to(chat.address))
+        await trio.sleep(2)
+        assert await courier.recover() == []
+    assert chat.screen() == ["One two."]
+
+
+async def test_a_full_disk_costs_the_reader_nothing(ledger, autojump_clock, caplog):
+    def full(db, saves):
+        raise KakehiError("storage", "The disk is full.")
+
+    chat, ledger._write = FakeChat(), full
+    cues = [*over(5, words(5)), lambda: delattr(ledger, "_write"), "End."]
+    await scripted(*cues).into(Courier(chat, ledger=ledger).to(chat.address, answer_id="a"))
+    assert chat.screen() == [await ledger.text("a")] == ["".join(words(5)) + "End."]
+    assert caplog.text.count("The disk is full.") == 1
+
+
+async def test_retention_is_bounded_by_age_and_count(ledger):
+    await ledger.save(evolve(entry("ancient", size=1), began=0), "x")
+    await ledger.save(entry("open"))
+    for number in range(100):
+        await ledger.save(entry(str(number), state="delivered"))
+    assert {found.id for found in await ledger.recent(999)} == {"open", *map(str, range(90, 100))}
+    assert await ledger.text("ancient") == ""
