@@ -14,7 +14,6 @@ from kakehi.pipeline import (
     ErrorInfo,
     Event,
     Failed,
-    Inbox,
     KakehiError,
     Notice,
     Outbox,
@@ -108,19 +107,20 @@ async def _translate(
 
 
 async def _read_answer(run: Run[ServerEvent], machine: Translator, out: Outbox[Event]) -> None:
-    inbox, feed = Inbox(run), machine.feed
+    feed = machine.feed
     while not machine.over:
-        event = None
-        if machine.whole:
-            with trio.move_on_after(_WAIT_FOR_USAGE):
-                event = await anext(inbox, None)
-        else:
-            event = await anext(inbox, None)
-        if event is None:
+        message = await (_receive_trailer(run) if machine.whole else run.receive())
+        if not isinstance(message, ServerEvent):
             return
-        feed(event)
-        for event in inbox.ready():
+        feed(message)
+        for event in run.ready():
             feed(event)
         await out.send_all(machine.take())
         # Neither the first text nor the end should wait for the reader's pace.
         run.pace = None if machine.has_text and not machine.whole else 0
+
+
+async def _receive_trailer(run: Run[ServerEvent]) -> object:
+    with trio.move_on_after(_WAIT_FOR_USAGE):
+        return await run.receive()
+    return None

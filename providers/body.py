@@ -1,7 +1,6 @@
 """Reading a response's body at the pace of whoever is waiting for it."""
 
 import math
-import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
@@ -9,9 +8,11 @@ from typing import Any
 import httpx
 import trio
 
-from kakehi.pipeline import Outbox
+from kakehi.pipeline import Outbox, open_tasks
 
 from .pacing import Pacer
+
+_streams = trio.lowlevel.RunVar("kakehi.providers.streams", 0)
 
 
 @asynccontextmanager
@@ -43,8 +44,7 @@ class BodyReader:
     def __init__(self, out: Outbox[bytes], idle_timeout: float) -> None:
         self._out = out
         self._idle_timeout = idle_timeout
-        self._deadline = trio.CancelScope(relative_deadline=idle_timeout)
-        self._pacer = Pacer(trio.current_time(), time.thread_time())
+        self._waiting_since = math.inf
         self._chunks: list[bytes] = []
         self._at_socket = False
         self.has_sent = False
@@ -52,32 +52,36 @@ class BodyReader:
     async def pump(self, response: httpx.Response) -> None:
         """Raises `httpx.HTTPError`, once all that came before it has been sent."""
         keep = self._chunks.append
+        self._waiting_since = trio.current_time()
         try:
-            with self._deadline:
-                async with open_chunks(response) as chunks:
-                    with self._standing_in(response):
-                        async for chunk in chunks:
-                            keep(chunk)
-                            if not self._at_socket:
-                                await self._rest(0)
-            if self._deadline.cancelled_caught:
-                raise httpx.ReadTimeout("The body stalled.")
+            async with open_tasks() as tasks, open_chunks(response) as chunks:
+                tasks.start_soon(self._watch_for_stall)
+                with self._standing_in(response):
+                    async for chunk in chunks:
+                        keep(chunk)
+                        if not self._at_socket:
+                            await self._send()
+                tasks.cancel_scope.cancel()
         finally:
             await self._send()
 
-    async def _send(self) -> None:
+    async def _watch_for_stall(self) -> None:
+        # Moving a cancel scope's deadline for every read would cost more than parsing it.
+        while True:
+            now = trio.current_time()
+            if (due := min(self._waiting_since, now) + self._idle_timeout) <= now:
+                raise httpx.ReadTimeout("The body stalled.")
+            await trio.sleep_until(due)
+
+    async def _send(self, rest_until: float | None = None) -> None:
+        self._waiting_since = math.inf  # Our own waiting is no silence of the server's.
         if data := b"".join(self._chunks):
             self._chunks.clear()
             self.has_sent = True
             await self._out.send(data)
-
-    async def _rest(self, pace: float) -> None:
-        self._deadline.deadline = math.inf  # Our own waiting is no silence of the server's.
-        await self._send()
-        if pace:
-            now = trio.current_time()
-            await trio.sleep_until(self._pacer.wake_time(pace, now, time.thread_time()))
-        self._deadline.relative_deadline = self._idle_timeout
+        if rest_until:
+            await trio.sleep_until(rest_until)
+        self._waiting_since = trio.current_time()
 
     @contextmanager
     def _standing_in(self, response: httpx.Response) -> Iterator[None]:
@@ -86,17 +90,22 @@ class BodyReader:
         if not socket or response.http_version == "HTTP/2":  # That socket serves other calls too.
             yield
             return
-        recv, pacer = socket.recv, self._pacer
+        recv, pacer = socket.recv, Pacer(trio.current_time())
 
         async def paced_recv(size: int) -> bytes:
             self._at_socket = True
-            await self._rest(self._out.pace if pacer.drained else 0)
+            if pacer.drained and (pace := self._out.pace):
+                await self._send(pacer.wake_time(pace, _streams.get(), trio.current_time()))
+            else:
+                await self._send()
             data: bytes = await recv(size)
             pacer.note_read(len(data), size)
             return data
 
         socket.recv = paced_recv
+        _streams.set(_streams.get() + 1)
         try:
             yield
         finally:
+            _streams.set(_streams.get() - 1)
             del socket.recv

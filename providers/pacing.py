@@ -4,19 +4,18 @@ from typing import Final
 
 USUAL_PAUSE: Final = 0.25
 LONGEST_PAUSE: Final = 1.0
+WAKES_PER_SECOND: Final = 64
+"""Shared by all the streams of a trio run. With more than 16 of them, pauses stretch."""
+
 _BACKLOG: Final = 64 * 1024  # The kernel holds this much without slowing the server.
 _TICK: Final = 0.05
-_CALM, _BUSY = 0.25, 0.6
 
 
 class Pacer:
-    """Pauses for the reader's pace, up to a quarter of a second, or up to one second under load.
+    """Pauses for the reader's pace: up to a quarter of a second, or up to one second under load."""
 
-    `now` is the clock, and `cpu` the time that this thread has worked.
-    """
-
-    def __init__(self, now: float, cpu: float) -> None:
-        self._since, self._cpu = now, cpu
+    def __init__(self, now: float) -> None:
+        self._since = now
         self._received = 0
         self.drained = False
 
@@ -24,12 +23,10 @@ class Pacer:
         self._received += size
         self.drained = size < asked
 
-    def wake_time(self, pace: float, now: float, cpu: float) -> float:
-        elapsed = max(now - self._since, 1e-3)
-        load = (cpu - self._cpu) / elapsed
-        strain = min(1.0, max(0.0, (load - _CALM) / (_BUSY - _CALM)))
-        pause = min(pace, USUAL_PAUSE + strain * (LONGEST_PAUSE - USUAL_PAUSE))
-        pause = min(pause, _BACKLOG * elapsed / max(self._received, 1))
-        self._since, self._cpu, self._received = now, cpu, 0
+    def wake_time(self, pace: float, streams: int, now: float) -> float:
+        share = max(USUAL_PAUSE, streams / WAKES_PER_SECOND)
+        until_full = _BACKLOG * max(now - self._since, 1e-3) / max(self._received, 1)
+        pause = min(pace, share, LONGEST_PAUSE, until_full)
+        self._since, self._received = now, 0
         # Streams that wake on the same tick share one turn of the loop.
         return now + pause - ((now + pause) % _TICK if pause > _TICK else 0)

@@ -272,7 +272,7 @@ async def test_a_paced_reader_gets_the_first_text_at_once_and_the_rest_in_few_re
     assert len(times) == 40
     assert times[0] == 0.025
     assert len(set(times)) < 10
-    assert events[-1][0] <= 1 + 1.0
+    assert events[-1][0] <= 1.25
 
 
 async def test_a_reader_with_no_pace_gets_each_event_at_once(tls, mock_clock):
@@ -286,7 +286,7 @@ async def test_a_pace_does_not_throttle_a_fast_stream(tls, mock_clock):
     events = await arrivals(["first", Pause(1), " word" * 1500], tls, 1.0, mock_clock)
     assert sum(isinstance(event, TextDelta) for _, event in events) == 1501
     assert isinstance(events[-1][1], Finish)
-    assert events[-1][0] <= 3
+    assert events[-1][0] <= 1.5
 
 
 async def test_an_untrusted_certificate_is_refused():

@@ -170,16 +170,17 @@ def test_errors_of_every_shape_get_the_same_kinds(status, body, kind):
 
 
 @pytest.mark.parametrize(
-    ("pace", "cpu", "size", "pause"),
+    ("pace", "streams", "size", "pause"),
     [
-        (5, 0.1, 100, 0.25),
-        (0.1, 0.1, 100, 0.1),
-        (5, 0.9, 100, 1),
-        (0.5, 0.9, 100, 0.5),
-        (5, 0.1, 2**22, 1 / 64),
+        (5, 1, 100, 0.25),
+        (0.1, 1, 100, 0.1),
+        (5, 32, 100, 0.5),
+        (5, 999, 100, 1),
+        (0.5, 999, 100, 0.5),
+        (5, 1, 2**22, 1 / 64),
     ],
 )
-def test_a_pause_stretches_under_load_and_shrinks_for_a_fast_stream(pace, cpu, size, pause):
-    pacer = Pacer(0.01, 0)
+def test_a_pause_stretches_under_load_and_shrinks_for_a_fast_stream(pace, streams, size, pause):
+    pacer = Pacer(0.01)
     pacer.note_read(size, 2**30)
-    assert pause - 0.05 <= pacer.wake_time(pace, 1.01, cpu) - 1.01 <= pause + 1e-9
+    assert pause - 0.05 <= pacer.wake_time(pace, streams, 1.01) - 1.01 <= pause + 1e-9

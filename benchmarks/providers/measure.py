@@ -1,0 +1,61 @@
+"""What every Python client does: warm up, read, check the text, and print its own CPU time.
+
+A client is an async function of a base URL and a callback for each piece of text. It returns the
+whole text, or the tool's argument.
+"""
+
+import json
+import re
+import statistics
+import time
+
+WORD = " token"
+STREAMS = 50
+
+
+def report(cpu, events, **more):
+    print(json.dumps({"cpu": cpu / events * 1e6, **more}))
+
+
+async def burst(read, url, kind, count):
+    await read(f"{url}/{kind}/10", len)
+    times = []
+    for _ in range(3):
+        began = time.process_time()
+        text = await read(f"{url}/{kind}/{count}", len)
+        times.append(time.process_time() - began)
+        assert text in (WORD * count, None), text[:200]
+    report(min(times), count)
+
+
+async def live(read, url, count, gather, sleep):
+    firsts, ends = [], []
+
+    async def one(number, count):
+        await sleep(number * 0.0103)  # Conversations do not begin in step.
+        seen = []
+        text = await read(f"{url}/live/{count}", lambda _: seen or seen.append(time.time()))
+        first, middle, last = re.fullmatch("<(.*?)>(.*)<(.*?)>", text).groups()
+        assert middle == WORD * (count - 2)
+        firsts.append(seen[0] - float(first))
+        ends.append(time.time() - float(last))
+
+    await gather(*(one(number, 20) for number in range(STREAMS)))
+    firsts.clear(), ends.clear()
+    began = time.process_time()
+    await gather(*(one(number, count) for number in range(STREAMS)))
+    cpu = time.process_time() - began
+    report(
+        cpu,
+        STREAMS * count,
+        first=statistics.median(firsts) * 1e3,
+        end=statistics.median(ends) * 1e3,
+    )
+
+
+async def run(read, arguments, gather, sleep):
+    url, kind, count = arguments
+    if kind == "live":
+        await live(read, url, int(count), gather, sleep)
+    else:
+        await burst(read, url, kind, int(count))
