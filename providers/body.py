@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import httpx
@@ -27,11 +27,9 @@ async def open_chunks(response: httpx.Response) -> AsyncIterator[AsyncIterator[b
         # httpx nests generators that `aclose` does not reach. A cancelled read unwinds them all.
         with trio.CancelScope() as scope:
             scope.cancel()
-            try:
+            with suppress(httpx.HTTPError):
                 async for _ in chunks:
                     pass
-            except httpx.HTTPError:
-                pass
 
 
 class BodyReader:

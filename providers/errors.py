@@ -24,6 +24,7 @@ _BY_STATUS: Final = {
     403: "auth",
     408: "server",
     413: "too_large",
+    424: "server",
     429: "rate_limit",
     503: "overloaded",
     529: "overloaded",

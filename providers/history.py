@@ -107,6 +107,11 @@ class _ToolIds:
         return wanted
 
 
+def _plain_name(name: str) -> str:
+    """A model may make up a name that its own API then refuses."""
+    return re.sub(r"[^a-zA-Z0-9_.:-]", "_", name)[:64] or "unnamed"
+
+
 def _is_answer(message: Message) -> bool:
     return isinstance(message, AssistantMessage)
 
@@ -170,7 +175,7 @@ def _repair_turn(
                         yield block
                 case ToolCall(call_id, name, arguments, complete, native):
                     arguments = arguments if complete else {}
-                    yield ToolCall(ids.claim(call_id), name or "unnamed", arguments, True, native)
+                    yield ToolCall(ids.claim(call_id), _plain_name(name), arguments, True, native)
                 case Opaque(native) if native and native.get("id") not in stranded:
                     yield block
 

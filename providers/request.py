@@ -12,6 +12,8 @@ from kakehi.pipeline import AssistantMessage, Image, Json, KakehiError, Message,
 
 from .surrogates import mend
 
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
 
 @frozen
 class Request:
@@ -71,14 +73,17 @@ def data_url(image: Image) -> str:
 
 
 def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    """The same text for the same value, as caches and signatures need."""
+    try:
+        text = _dumps(value)
+        text.encode()
+    except ValueError:
+        return _dumps(mend(value))
+    return text
 
 
 def encode(body: Json) -> bytes:
-    """The same bytes for the same body, as caches and signatures need."""
     try:
-        return to_json(body).encode()
-    except UnicodeEncodeError:
-        return to_json(mend(body)).encode(errors="backslashreplace")
+        return to_json(body).encode(errors="backslashreplace")  # Which is JSON's escape too.
     except (TypeError, ValueError, RecursionError) as error:
         raise KakehiError("bad_request", f"The request cannot be JSON: {error}.") from error

@@ -1,5 +1,6 @@
 """Halves of UTF-16 pairs, which JSON can spell but UTF-8 cannot."""
 
+import math
 import re
 from typing import Any, Final
 
@@ -19,9 +20,11 @@ def join_pairs(text: str) -> str:
 
 
 def mend(value: Any) -> Any:
-    """A JSON value with its pairs joined and its lone halves replaced, `Verbatim` text apart."""
+    """A value that JSON in UTF-8 can hold, with `Verbatim` text left as it is."""
     if type(value) is str:
         return LONE.sub("\ufffd", join_pairs(value))
+    if isinstance(value, float) and not math.isfinite(value):  # A model wrote 1e999.
+        return None
     if isinstance(value, dict):
         return {mend(key): mend(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -122,7 +122,7 @@ class Translator(ABC):
             reason = "tool_use" if self._call_ids else "stop"
         self.start()
         for key, block in list(self.blocks.items()):
-            # A call with no arguments yet is whole only if the model said that it had finished.
+            # A call with no arguments is whole only if the model said that it had finished.
             self.end(key, cut=bool(error) or not (block.length or self.stop_reason == "stop"))
         self._events.append(ev.Finish(reason, self.usage, self.response_id, error))
 

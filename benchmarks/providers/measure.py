@@ -35,6 +35,8 @@ async def live(read, url, count, gather, sleep):
         await sleep(number * 0.0103)  # Conversations do not begin in step.
         seen = []
         text = await read(f"{url}/live/{count}", lambda _: seen or seen.append(time.time()))
+        if text is None:  # A client that only reads.
+            return
         first, middle, last = re.fullmatch("<(.*?)>(.*)<(.*?)>", text).groups()
         assert middle == WORD * (count - 2)
         firsts.append(seen[0] - float(first))
@@ -48,8 +50,8 @@ async def live(read, url, count, gather, sleep):
     report(
         cpu,
         STREAMS * count,
-        first=statistics.median(firsts) * 1e3,
-        end=statistics.median(ends) * 1e3,
+        first=statistics.median(firsts or [0]) * 1e3,
+        end=statistics.median(ends or [0]) * 1e3,
     )
 
 

@@ -136,6 +136,8 @@ def live(url: str, others: dict[str, str]) -> Iterator[Result]:
             yield Result(
                 label, CPU, mine["cpu"], name, figures["cpu"], None if over else targets.get(name)
             )
+        if not (pace or over):
+            yield Result(label, CPU, mine["cpu"], "httpx alone", ours(*work, client="floor")["cpu"])
         for figure, name in (("first", "first text"), ("end", "end of the answer")):
             sdk = theirs["anthropic SDK"][figure]
             yield Result(f"{label}: {name}", "median ms late", mine[figure], "anthropic SDK", sdk)

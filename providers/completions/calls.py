@@ -38,6 +38,7 @@ class CallAssembler:
         self._translator = translator
         self._by_id: dict[object, _Call] = {}
         self._by_index: dict[object, _Call] = {}
+        self._calls: list[_Call] = []
         self._last: _Call | None = None
         self._held: _Call | None = None
 
@@ -53,6 +54,7 @@ class CallAssembler:
         if call is None:
             self.flush()
             call = self._held = self._by_index[index] = _Call(call_id, index)
+            self._calls.append(call)
         self._last = call
         if call is self._held:
             call.id = call.id or call_id
@@ -74,6 +76,10 @@ class CallAssembler:
         if call and (call.name or call.id or call.pieces):
             self._translator.begin_call(call, call.id, call.name).native = call.native
             self._translator.write(call, ARGUMENTS, "".join(call.pieces))
+
+    def all_complete(self) -> bool:
+        texts = ("".join(call.pieces) for call in self._calls)
+        return all(text and parse_arguments(text) is not None for text in texts)
 
     def _find(self, call_id: object, index: object, name: object) -> _Call | None:
         by_place = self._last if index is None else self._by_index.get(index)

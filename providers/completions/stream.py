@@ -74,7 +74,8 @@ class CompletionsTranslator(Translator):
 
     def done(self) -> None:
         self._calls.flush()
-        self.whole = self.whole or self.block_count > 0
+        # This is the end marker, but with no finish reason only if the answer looks whole.
+        self.whole = self.whole or (self.block_count > 0 and self._calls.all_complete())
         self.over = True
 
     def _end_answer(self, reason: str) -> None:

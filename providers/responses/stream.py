@@ -1,15 +1,18 @@
 """Responses events as ours. Each output item is one block."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import ClassVar, Final
 
 from kakehi.pipeline import Json, StopReason, Usage
+from kakehi.pipeline.arguments import parse_arguments
 
 from ..errors import server_error
 from ..model import Model
 from ..openai import read_usage
 from ..options import Options
 from ..request import given
+from ..surrogates import join_pairs
 from ..translator import ARGUMENTS, TEXT, THINKING, Kind, Translator, as_text, members
 
 _DELTAS: Final[Mapping[str, Kind]] = {
@@ -35,6 +38,7 @@ class ResponsesTranslator(Translator):
         self._latest: dict[Kind, Hashable] = {}
         self._keys: dict[Hashable, Hashable] = {}  # Servers name an item by its index or its ids.
         self._done: set[Hashable] = set()
+        self._pieces: dict[Hashable, list[str]] = defaultdict(list)
         self._refused = False
 
     @property
@@ -45,7 +49,7 @@ class ResponsesTranslator(Translator):
         name = data.get("type") or name
         if kind := _DELTAS.get(name):
             self._refused = self._refused or name == "response.refusal.delta"
-            self.write(self._key_of_delta(data, kind), kind, data.get("delta"))
+            self._add(self._key_of_delta(data, kind), kind, data.get("delta"))
             return
         match name:
             case "response.created":
@@ -55,15 +59,21 @@ class ResponsesTranslator(Translator):
             case "response.output_item.done":
                 self._end_item(data.get("output_index"), data["item"])
             case "response.reasoning_summary_part.added" if data.get("summary_index"):
-                self.write(self._key_of_delta(data, THINKING), THINKING, _BETWEEN_SUMMARIES)
+                self._add(self._key_of_delta(data, THINKING), THINKING, _BETWEEN_SUMMARIES)
             case "response.function_call_arguments.done":
                 self._complete(self._key_of_delta(data, ARGUMENTS), data.get("arguments"))
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._end_response(members(data.get("response")), name.removeprefix("response."))
+            case "response.done":
+                self._end_response(members(data.get("response")), "completed")
             case "error" | "response.error":
                 raise server_error(data)
             case _ if data.get("object") == "response":  # The whole answer, not streamed.
                 self._end_response(data, "completed")
+
+    def _add(self, key: Hashable, kind: Kind, text: str | None) -> None:
+        self.write(key, kind, text)
+        self._pieces[key].append(text or "")
 
     def _key_of_delta(self, data: Json, kind: Kind) -> Hashable:
         key = self._keys.get(data.get("item_id"))
@@ -128,10 +138,14 @@ class ResponsesTranslator(Translator):
         self.end(key, cut=item.get("status") == "incomplete")
 
     def _complete(self, key: Hashable, whole: object, native: Json | None = None) -> None:
-        if block := self.blocks.get(key):
-            block.native.update(native or {})
-            if isinstance(text := as_text(whole), str):
-                self.write(key, block.kind, text[block.length :])
+        if (block := self.blocks.get(key)) is None:
+            return
+        block.native.update(native or {})
+        text, sent = str(as_text(whole) or ""), "".join(self._pieces[key])
+        if text.startswith(sent):
+            self._add(key, block.kind, text[len(sent) :])
+        elif text and block.kind is ARGUMENTS and _differ(text, sent):
+            self.end(key, cut=True)  # A delta was lost, and what is left may still parse.
 
     def _end_response(self, response: Json, status: str) -> None:
         self.start(response.get("id"))
@@ -153,6 +167,10 @@ class ResponsesTranslator(Translator):
         else:
             self.stop_reason = "refusal" if self._refused else "stop"
         self.whole = self.over = True
+
+
+def _differ(arguments: str, others: str) -> bool:
+    return parse_arguments(join_pairs(arguments)) != parse_arguments(join_pairs(others))
 
 
 def _texts(parts: list[Json] | None, name: str = "text") -> list[str]:

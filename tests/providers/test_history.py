@@ -26,7 +26,7 @@ from kakehi.providers import Model, Options, Rules, find_api, repair, without_th
 from kakehi.providers.history import INTERRUPTED
 from kakehi.providers.request import encode
 from tests.providers.vendor_types import FITS
-from tests.providers.wires import ANTHROPIC, BEDROCK, Said, anthropic, ask, fake
+from tests.providers.wires import ANTHROPIC, APIS, BEDROCK, Said, anthropic, ask, fake
 
 MODEL = Model("m")
 HI, NEXT = UserMessage("hi"), UserMessage("next")
@@ -172,3 +172,13 @@ def test_any_history_becomes_one_that_obeys_the_rules(history):
     assert FITS[BEDROCK](
         json.loads(encode(find_api(BEDROCK).build(bedrock, context, Options()).body))
     )
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_nothing_that_a_model_writes_in_a_call_spoils_the_history(api):
+    odd = ToolCall("a", "look up!", {"n": float("inf"), "s": "\ud800"})
+    context = Context([HI, turn(odd)], tools=[ToolSpec("f", "", {})])
+    model = Model("m", api, "http://127.0.0.1:1", api_key="dummy")
+    sent = encode(find_api(api).build(model, context, Options()).body).decode()
+    assert '{"n":null,"s":"\ufffd"}' in sent.replace("\\", "")
+    assert "look_up_" in sent

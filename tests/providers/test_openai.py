@@ -218,3 +218,19 @@ async def test_a_failed_response_gives_the_servers_words():
 async def test_a_response_that_used_all_its_tokens_was_cut_short():
     message = await play(RESPONSES, responses(Said(("Once",))), Options(max_tokens=7))
     assert message.stop_reason == "length"
+
+
+async def test_a_call_whose_deltas_disagree_with_its_item_is_not_run():
+    whole = CALL | {"arguments": '{"path": "a/b/c"}'}
+    events = [
+        event("output_item.added", item=CALL | {"arguments": ""}),
+        *(event("function_call_arguments.delta", delta=d) for d in ('{"path": "a/', 'c"}')),
+        event("output_item.done", item=whole),
+        event("completed"),
+    ]
+    assert calls_of(await play(RESPONSES, sse(*events))) == []
+
+
+async def test_the_end_marker_alone_does_not_make_a_cut_call_whole():
+    message = await play(CHAT, sse(chunk(tool_calls=[piece(0, "x", "f", A[:3])]), "[DONE]"))
+    assert message.error.kind == "truncated"
