@@ -6,6 +6,7 @@ share is in `markdown`, `spans`, `html`, `http` and `websocket`.
 """
 
 from .adapter import (
+    UNLIMITED,
     Adapter,
     Address,
     Append,
@@ -37,6 +38,7 @@ from .inbound import (
 from .registry import platform_names, settings_class
 
 __all__ = [
+    "UNLIMITED",
     "Adapter",
     "Address",
     "Append",

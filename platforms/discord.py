@@ -36,10 +36,15 @@ from .spans import utf16_length
 LIMIT: Final = 2000
 
 _CAPABILITIES = Capabilities(
-    LIMIT, idempotent=True, typing_seconds=10, chat_rate=Rate(5, 5), account_rate=Rate(50, 1)
+    LIMIT,
+    idempotent=True,
+    key_seconds=120,
+    typing_seconds=10,
+    chat_rate=Rate(5, 5),
+    account_rate=Rate(50, 1),
 )
 _QUIET = {"allowed_mentions": {"parse": []}, "flags": 4}  # No pings, and no link previews.
-_REFUSALS: Final[dict[object, Any]] = {10008: "gone", 30046: "unsupported", 50006: "markup"}
+_REFUSALS: Final[dict[str, Any]] = {"10008": "gone", "30046": "unsupported", "50006": "markup"}
 _USERS_OWN = (0, 19)  # The types of a message and a reply. The rest are the system's.
 _THREADS = (10, 11, 12)
 
@@ -160,7 +165,7 @@ def _outcome(write: Write, reply: Reply) -> Outcome:
     words = body.get("message")
     if body.get("code") == 50035 and b"BASE_TYPE_MAX_LENGTH" in reply.content:
         return Refused("too_long", reply.explain(words))
-    if reason := _REFUSALS.get(body.get("code")):
+    if reason := _REFUSALS.get(str(body.get("code"))):
         return Refused(reason, reply.explain(words))
     if reply.status in (400, 403) and not isinstance(write, Send):
         return Refused("unsupported", reply.explain(words))

@@ -25,7 +25,7 @@ SPARE_IDENTIFIES: Final = 100
 
 _QUERY = "?v=10&encoding=json"
 _INTENTS = 1 << 9 | 1 << 12  # Messages in guilds and in private. Neither is privileged.
-_SESSION_ENDED = (4007, 4009)
+_SESSION_ENDED = (4003, 4007, 4009)
 _FATAL = {
     4004: ("auth", "the token is wrong. Check the bot's token"),
     4010: ("config", "the shard is invalid"),

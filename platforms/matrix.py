@@ -29,10 +29,12 @@ from .http import Api, Reply, open_api, read_token, segment
 from .inbound import Attachment, Receiver
 from .matrix_sync import Sync, room_path, who_am_i
 
-LIMIT: Final = 60_000
-"""Bytes of an edit's content. The server's own fields need the rest of an event's 65,536."""
+LIMIT: Final = 32_000
+"""Bytes of an edit's content. An event may take 65,536, but the server keeps every edit whole."""
 
-_CAPABILITIES = Capabilities(LIMIT, idempotent=True, typing_seconds=25, interval=2)
+_CAPABILITIES = Capabilities(
+    LIMIT, idempotent=True, key_seconds=1800, typing_seconds=25, interval=2
+)
 
 
 @frozen

@@ -25,7 +25,7 @@ logger = logging.getLogger("kakehi.platforms")
 _CLIENT = "/_matrix/client/v3"
 _EVENTS = {"types": ["m.room.message", "m.room.member", "m.room.encrypted"]}
 _NOTHING: Json = {"types": []}
-_PILL = re.compile(r'<a href="https://matrix\.to/#/([^"?<]+)[^"<]{0,1000}">([^<]+)</a>')
+_PILL = re.compile(r'<a href="https://matrix\.to/#/([^"?<]++)[^"<]*+">([^<]+)</a>')
 _QUOTED_LINES = re.compile(r"\A(?:>.*\n)+\n")
 
 
@@ -78,12 +78,10 @@ class Sync:
         return await _get(self._api, f"{_CLIENT}/sync", "next_batch", query)
 
     async def _consider(self, room: str, state: list[Json]) -> None:
-        event = next((e for e in reversed(state) if self._own_membership(e) == "invite"), None)
-        if event is None or not isinstance(self._receiver, Doorkeeper):
+        if not isinstance(self._receiver, Doorkeeper):
             return
-        direct = event["content"].get("is_direct") is True
-        invitation = Address(self._name, room, private=direct, user=event["sender"])
-        if await self._receiver.admits(invitation):
+        invitation = self._invitation(room, state)
+        if invitation and await self._receiver.admits(invitation):
             reply = await self._api.ask("POST", f"{room_path(room)}/join", {})
             if reply.status == 429:  # The restart looks at the invitation again.
                 raise self._api.error(reply, "too many rooms were joined at once")
@@ -91,6 +89,15 @@ class Sync:
                 logger.warning(
                     "Could not join %r: %s", room, reply.explain(reply.body.get("error"))
                 )
+
+    def _invitation(self, room: str, state: list[Json]) -> Address | None:
+        # The inviter's server writes this state, except the invitation itself, which comes last.
+        for event in reversed(state):
+            match event:
+                case {"type": "m.room.member", "state_key": self._me, "content": dict(content)}:
+                    direct = content.get("is_direct") is True
+                    return Address(self._name, room, private=direct, user=str(event.get("sender")))
+        return None
 
     async def _read(self, room: str, timeline: Json, since: str) -> None:
         events = timeline.get("events", [])

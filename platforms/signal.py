@@ -101,11 +101,12 @@ class Signal:
                 method, params = "sendTyping", {"stop": not on}
             case _:
                 return Refused("unsupported")
-        where = {"recipient": [to.chat]} if to.private else {"groupId": to.chat}
+        # A group's id is padded base64.
+        where = {"groupId": to.chat} if to.chat.endswith("=") else {"recipient": [to.chat]}
         reply = await self._api.attempt(
             "POST", "/api/v1/rpc", self._request(method, params | where)
         )
-        return _outcome(reply) if isinstance(reply, Reply) else reply
+        return _outcome(write, reply) if isinstance(reply, Reply) else reply
 
     async def listen(self, receiver: Receiver) -> None:
         """The daemon has no acknowledgement or replay: a message is offered once."""
@@ -143,22 +144,34 @@ class Signal:
         return body["result"]
 
 
-def _outcome(reply: Reply) -> Outcome:
-    body = reply.body
-    error = body.get("error") or {}
-    result = body.get("result") or (error.get("data") or {}).get("response") or {}
+def _outcome(write: Write, reply: Reply) -> Outcome:
     # There is one result for each recipient. If any has it, another try would repeat it there.
-    results = result.get("results", [])
-    kinds = {each.get("type") for each in results}
-    if "SUCCESS" in kinds or ("result" in body and not kinds):
-        return Written(str(result.get("timestamp", "")))
-    if "RATE_LIMIT_FAILURE" in kinds or error.get("code") == _RATE_LIMIT:
-        waits = [each.get("retryAfterSeconds") or 60 for each in results]
+    match reply.body:
+        case {"result": {"timestamp": sent, "results": list(results)}}:
+            if not results or "SUCCESS" in _values(results, "type"):
+                return Written(str(sent))
+            return _refusal(reply, None, "", results)
+        case {"result": _} if isinstance(write, Typing):
+            return Written()
+        case {"error": {"code": code, "data": {"response": {"results": list(results)}}}}:
+            return _refusal(reply, code, "", results)
+        case {"error": {"code": code, "message": words}}:
+            return _refusal(reply, code, words, [])
+    return reply.failure()
+
+
+def _refusal(reply: Reply, code: object, words: object, results: list[Any]) -> Outcome:
+    kinds = _values(results, "type")
+    if "RATE_LIMIT_FAILURE" in kinds or code == _RATE_LIMIT:
+        waits = map(reply.wait, _values(results, "retryAfterSeconds"))
         return Throttled(max(waits, default=60), whole_account=True)
-    words = error.get("message") or ", ".join(map(str, kinds))
-    if "NETWORK_FAILURE" in kinds or error.get("code") in (_IO_ERROR, _INTERNAL_ERROR):
-        return Unknown(reply.explain(words))
-    return Refused("fatal", reply.explain(words)) if words else reply.failure()
+    detail = reply.explain(words or kinds)
+    in_doubt = "NETWORK_FAILURE" in kinds or code in (_IO_ERROR, _INTERNAL_ERROR)
+    return Unknown(detail) if in_doubt else Refused("fatal", detail)
+
+
+def _values(results: list[Any], key: str) -> list[object]:
+    return [each[key] for each in results if isinstance(each, dict) and each.get(key)]
 
 
 def _read(name: str, me: str, event: Json) -> Incoming | None:

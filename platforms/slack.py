@@ -12,7 +12,15 @@ from typing import Any, Final
 import httpx
 from attrs import evolve, frozen
 
-from kakehi.pipeline import DisplayEvent, Image, Json, KakehiError, ToolFinished, ToolStarted
+from kakehi.pipeline import (
+    DisplayEvent,
+    Image,
+    Json,
+    KakehiError,
+    ThinkingDelta,
+    ToolFinished,
+    ToolStarted,
+)
 
 from .adapter import (
     Address,
@@ -194,7 +202,7 @@ async def _call(api: Api, method: str) -> Json:
     return body
 
 
-def _chunks(addition: str | DisplayEvent) -> Json:
+def _chunks(addition: str | DisplayEvent | ThinkingDelta) -> Json:
     """Text goes as a chunk too, since a stream cannot switch between chunks and bare text."""
     match addition:
         case "":
@@ -214,7 +222,7 @@ def _chunks(addition: str | DisplayEvent) -> Json:
 
 def _outcome(method: str, reply: Reply) -> Outcome:
     body = reply.body
-    if body.get("ok"):
+    if body.get("ok") and ("ts" in body or method not in ("chat.postMessage", "chat.startStream")):
         return Written(body.get("ts", ""))
     error = str(body.get("error", ""))
     posting = method == "chat.postMessage"

@@ -100,7 +100,7 @@ class Telegram:
         self._bot = "/bot" + quote(token, safe=":")
 
     def capabilities(self, to: Address) -> Capabilities:
-        return _PRIVATE if to.private else _GROUP
+        return _PRIVATE if to.chat.isdecimal() else _GROUP  # A group's id is negative.
 
     def render(self, markdown: str, *, plain: bool = False) -> Rendered:
         styled = _style(markdown, plain=plain)
@@ -189,9 +189,11 @@ def _outcome(write: Write, reply: Reply) -> Outcome:
             return Written(str(message_id))
         case {"ok": True} if not isinstance(write, Send):
             return Written()
+        case {"parameters": {"retry_after": seconds}}:
+            return Throttled(reply.wait(seconds))
     words = str(body.get("description", ""))
     if reply.status == 429:
-        return Throttled(reply.wait(body.get("parameters", {}).get("retry_after")))
+        return Throttled(reply.wait())
     if reply.status == 400:
         if isinstance(write, Edit) and "message is not modified" in words.lower():
             return Written(write.message_id)

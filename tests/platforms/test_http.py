@@ -1,16 +1,31 @@
+import json
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from itertools import product
 
 import httpx
 import pytest
 import trio
 
 from kakehi.pipeline import KakehiError
-from kakehi.platforms import Refused, Unknown, platform_names, settings_class
+from kakehi.platforms import (
+    Outcome,
+    Refused,
+    Send,
+    Unknown,
+    Written,
+    platform_names,
+    settings_class,
+)
 from kakehi.platforms.http import Reply, open_api, read_token, segment
 from kakehi.platforms.images import MAX_IMAGE_BYTES
+from tests.platforms.fakes.discord import FakeDiscord
 from tests.platforms.fakes.fake import PNG
+from tests.platforms.fakes.matrix import FakeMatrix
+from tests.platforms.fakes.signal import FakeSignal
+from tests.platforms.fakes.slack import FakeSlack
+from tests.platforms.fakes.telegram import FakeTelegram
 
 
 @asynccontextmanager
@@ -153,3 +168,21 @@ def test_importing_the_package_loads_no_heavy_library():
     heavy = "{'httpx', 'markdown_it', 'websockets'}"
     code = f"import sys, kakehi.platforms; assert not {heavy} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("fake", [FakeTelegram, FakeMatrix, FakeSlack, FakeDiscord, FakeSignal])
+async def test_no_reply_however_odd_makes_a_write_raise(fake, monkeypatch):
+    keys = ["ok", "result", "error", "code", "parameters", "description", "retry_after", "results"]
+    values = [None, True, -5, "a", [None], {}, {key: [1] for key in [*keys, "timestamp", "data"]}]
+    bodies = ["<html>", "[" * 5000, *(json.dumps({key: v}) for key in keys for v in values)]
+    for name, token in fake.environment.items():
+        monkeypatch.setenv(name, token)
+    transport = httpx.MockTransport(lambda _: httpx.Response(status, text=body))
+    async with (
+        httpx.AsyncClient(transport=transport) as client,
+        fake().settings().open(client=client) as bot,
+    ):
+        for status, body in product([200, 400, 429, 502], bodies):
+            outcome = await bot.write(fake.to, Send(bot.render("a"), "a"))
+            assert isinstance(outcome, Outcome), (status, body)
+            assert not isinstance(outcome, Written) or outcome.message_id, (status, body)

@@ -7,9 +7,22 @@ import httpx
 import pytest
 import trio
 
-from kakehi.pipeline import KakehiError
-from kakehi.platforms import Address, Delete, Edit, Refused, Send, Typing, Written, matrix_sync
+from kakehi.actors.consumer import Courier, DeliveryOptions
+from kakehi.actors.generate import generate
+from kakehi.pipeline import Finish, KakehiError, TextDelta
+from kakehi.platforms import (
+    Address,
+    Delete,
+    Edit,
+    Refused,
+    Send,
+    Throttled,
+    Typing,
+    Written,
+    matrix_sync,
+)
 from kakehi.platforms.matrix import LIMIT, MatrixSettings
+from kakehi.providers import Model, Options
 from tests.platforms.fakes.fake import PNG
 from tests.platforms.listening import Ears, listening
 
@@ -83,7 +96,7 @@ async def test_writes_land_once_and_a_deleted_message_is_noticed(synapse, monkey
         sent = await bot.write(to, send)
         assert await bot.write(to, send) == sent
 
-        full = bot.render("**<😀>** " * 1150)
+        full = bot.render("**<😀>** " * 610)
         assert 0.99 * LIMIT < full.size <= LIMIT
         assert await bot.write(to, Edit(sent.message_id, full, "b")) == sent
         assert await person.screen(to.chat, account.id) == [full.body]
@@ -137,3 +150,33 @@ async def test_a_wrong_token_is_not_worth_a_restart(synapse, monkeypatch):
         with pytest.raises(KakehiError, match="Check the bot's token") as caught:
             await bot.check()
     assert caught.value.kind == "auth"
+
+
+async def test_a_models_answer_arrives_exactly_through_real_429s(synapse, llama, monkeypatch):
+    deltas = []
+
+    def note(event):
+        if isinstance(event, TextDelta):
+            deltas.append(event.text)
+        return event
+
+    model = Model("smol", "openai-completions", base_url=f"{llama}/v1")
+    question = "Write a long story about a bamboo water pipe."
+    answer = generate(model, question, Options(max_tokens=250, temperature=0)).map(note)
+    async with accounts(synapse, monkeypatch) as (bot, account, person):
+        to = await shared_room(account, person)
+        outcomes = []
+
+        async def write(to, write, original=bot.write):
+            outcomes.append(await original(to, write))
+            return outcomes[-1]
+
+        monkeypatch.setattr(bot, "write", write)
+        courier = Courier(bot, options=DeliveryOptions(interval=0.1))
+        # Without its Finish, an answer that meets the token limit gets no mark.
+        delivery = await answer.filter(lambda e: not isinstance(e, Finish)).into(courier.to(to))
+        assert delivery.whole
+        assert any(isinstance(outcome, Throttled) for outcome in outcomes)
+        assert len(deltas) > 100
+        [message] = await person.screen(to.chat, account.id)
+        assert message["body"] == "".join(deltas)

@@ -8,7 +8,7 @@ from starlette.routing import Route, WebSocketRoute
 
 from kakehi.platforms import Address
 from kakehi.platforms.discord import DiscordSettings
-from tests.platforms.fakes.fake import Fake, as_read, units
+from tests.platforms.fakes.fake import Fake, as_read, unescaped, units
 from tests.platforms.fakes.sockets import Line
 
 TOKEN = "dummy-token-for-the-fake-discord"
@@ -17,8 +17,6 @@ USER = "12345"
 DIRECT = "500"
 GROUP = "600"
 GUILD = "700"
-
-CODE_OR_ESCAPE = re.compile(r"(```.*?```|`[^`]+`|https?://[^\s<]+)|\\([^\w\s]|_)", re.DOTALL)
 
 
 def error(status, code, message, **more):
@@ -173,7 +171,7 @@ class FakeDiscord(Fake):
         assert body["flags"] == 4
         if body.get("allowed_mentions") != {"parse": []}:
             self.pings += re.findall(r"@everyone|@here|<@[!&]?\d+>", content)
-        text = as_read(CODE_OR_ESCAPE.sub(lambda found: found[1] or found[2], content)).strip()
+        text = as_read(unescaped(content)).strip()
         if kind == "edit":
             self._change(message, text, body)
         elif not (body["enforce_nonce"] and (message := self._nonces.get(body["nonce"]))):

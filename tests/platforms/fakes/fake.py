@@ -11,6 +11,7 @@ A request that the real platform's docs or SDK would not allow fails the test wh
 
 import math
 import os
+import re
 import socket
 from contextlib import asynccontextmanager
 from itertools import count
@@ -90,6 +91,12 @@ class Fake:
     def fail_next(self, *faults):
         queue = list(faults)
         self.fault = lambda call: queue.pop(0) if queue else None
+
+    def refuse_edits(self):
+        """The platform's response for that, if it has one."""
+
+    def refuse_markup(self):
+        """Likewise."""
 
     async def until(self, condition, seconds=30):
         with trio.move_on_after(seconds):
@@ -202,6 +209,11 @@ class Fake:
 
 def units(text):
     return len(text.encode("utf-16-le")) // 2
+
+
+def unescaped(markdown):
+    code_or_escape = r"(?s)(```.*?```|`[^`]+`|https?://[^\s<]+)|\\([^\w\s]|_)"
+    return re.sub(code_or_escape, lambda found: found[1] or found[2], markdown)
 
 
 def as_read(text):

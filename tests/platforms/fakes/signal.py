@@ -105,5 +105,5 @@ class FakeSignal(Fake):
             for start, length, style in (each.split(":") for each in params.get("textStyle", ())):
                 assert style in STYLES
                 assert 0 <= int(start) < int(start) + int(length) <= units(text)
-            self._post(timestamp, chat, "", text, params)
+            self._post(timestamp, chat, "", text.strip(), params)
         return ok({"timestamp": timestamp, "results": [{"type": "SUCCESS"}]})

@@ -11,7 +11,7 @@ from starlette.routing import Route, WebSocketRoute
 
 from kakehi.platforms import Address
 from kakehi.platforms.slack import SlackSettings
-from tests.platforms.fakes.fake import Fake, as_read, units
+from tests.platforms.fakes.fake import Fake, as_read, unescaped, units
 from tests.platforms.fakes.sockets import Line
 
 TOKEN = "xoxb-dummy-token-for-the-fake-slack"
@@ -51,7 +51,7 @@ def error(code):
 
 
 class FakeSlack(Fake):
-    """The screen shows Markdown as it was sent. `streams` holds when each open one began."""
+    """The screen shows Markdown less its escapes. `streams` holds when each open one began."""
 
     api_path = "/api"
     environment = {"SLACK_BOT_TOKEN": TOKEN, "SLACK_APP_TOKEN": APP_TOKEN}  # noqa: RUF012
@@ -107,6 +107,9 @@ class FakeSlack(Fake):
 
     def refuse_edits(self):
         return error("edit_window_closed")
+
+    def refuse_markup(self):
+        return error("invalid_blocks")
 
     def _throttled(self, seconds):
         body = {"ok": False, "error": "ratelimited"}
@@ -205,5 +208,5 @@ class FakeSlack(Fake):
 
     def _show(self, message, text):
         self.pings += PING.findall(text)
-        self._change(message, as_read(text).strip(), {"markdown_text": text})
+        self._change(message, as_read(unescaped(text)).strip(), {"markdown_text": text})
         return ok(channel=message.chat, ts=message.id)

@@ -116,6 +116,9 @@ class FakeTelegram(Fake):
     def refuse_edits(self):
         return error("message can't be edited")
 
+    def refuse_markup(self):
+        return error("can't parse entities: an entity is not allowed here")
+
     def _throttled(self, seconds):
         words = f"Too Many Requests: retry after {seconds}"
         return error(words, 429, parameters={"retry_after": seconds})
