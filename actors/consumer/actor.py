@@ -69,6 +69,7 @@ class Consumer:
         self._can = can = adapter.capabilities(entry.address)
         self._began = now = trio.current_time()
         self._transcript = transcript = Transcript(text, entry.seams)
+        transcript.forget_seams(entry.progress.start)
         self._dispatcher = Dispatcher(transcript, adapter, can, options)
         age = time.time() - entry.updated
         self._planner = Planner(transcript, adapter, can, options, now, entry.progress, age)
@@ -225,7 +226,7 @@ class Consumer:
                 updated=time.time(),
                 ending=_ENDINGS.get(type(self._ending)),
                 size=transcript.size,
-                seams=tuple(transcript.seams),
+                seams=tuple(transcript.seams) or (transcript.last_seam,),
                 progress=self._planner.progress,
             )
             try:

@@ -37,10 +37,12 @@ def compose(
     *,
     cursor: str = "",
     by_paragraph: bool = False,
+    overfull: int = 0,
 ) -> Page:
     """The next message. It is finished if it is full or its section is sealed, and else a preview.
 
-    With `by_paragraph`, whole paragraphs make a finished message too.
+    With `by_paragraph`, whole paragraphs make a finished message too. `overfull` is a guess at a
+    length that is just too much, which saves rendering a long backlog for every message.
     """
     start, carry = progress.start, progress.carry
     sealed = bool(transcript.seams)
@@ -53,16 +55,14 @@ def compose(
         return Page(None, Goal(start + len(text), "" if sealed or not entire else None))
 
     draw = cache(lambda markdown: render(label(progress) + markdown))
-    if entire:
-        if (
-            cursor
-            and not sealed
-            and (page := draw(with_cursor(carry + text, cursor))).size <= limit
-        ):
-            return Page(page, Goal(end))
-        if (page := draw(carry + text)).size <= limit:
-            return Page(page, Goal(end, "" if sealed else None))
+    if 0 < overfull < len(text) and draw(carry + text[:overfull]).size > limit:
+        text = text[:overfull]
+    elif entire:
+        preview = cursor and not sealed and draw(with_cursor(carry + text, cursor))
+        if preview and preview.size <= limit:
+            return Page(preview, Goal(end))
+        if draw(carry + text).size <= limit:
+            return Page(draw(carry + text), Goal(end, "" if sealed else None))
     cut = split(carry, text, lambda markdown: draw(markdown).size, limit)
-    return Page(
-        draw(cut.head) if text[: cut.used].strip() else None, Goal(start + cut.used, cut.carry)
-    )
+    content = draw(cut.head) if text[: cut.used].strip() else None
+    return Page(content, Goal(start + cut.used, cut.carry))

@@ -33,6 +33,7 @@ class Entry:
     size: int = 0
     """The length of its text."""
     seams: tuple[int, ...] = ()
+    """Where the sections that are still to be shown end, or else where the last one did."""
     progress: Progress = Progress()
     recoveries: int = 0
 

@@ -115,6 +115,7 @@ class Planner:
         self._progress = progress
         self._shown: Rendered | None = None  # By the open message or the draft, if we know.
         self._seen = 0  # The transcript up to here needs no further preview.
+        self._last_length = 0  # Of the last finished message.
         self._rejected: Goal | None = None  # The markup of the write with this goal.
         self._step: _Step | None = None
         self._failures: list[Outcome] = []
@@ -307,6 +308,7 @@ class Planner:
             self._can.limit,
             cursor=self._options.cursor if editing else "",
             by_paragraph=self.mode is Mode.PARAGRAPHS,
+            overfull=self._last_length * 3 // 2,
         )
 
     # What follows from the outcome.
@@ -349,6 +351,7 @@ class Planner:
 
     def _advance(self, progress: Progress, now: float) -> None:
         """Turn to a new message."""
+        self._last_length = progress.start - self._progress.start
         self._progress, self._seen = progress, progress.start
         self._transcript.forget_seams(progress.start)
         self._shown = self._rejected = None

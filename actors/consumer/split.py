@@ -48,7 +48,7 @@ def split(carry: str, text: str, measure: Callable[[str], int], limit: int) -> C
     The cut falls after a paragraph, line, sentence, word or grapheme: the first of these that
     leaves the message half full. Rendering is dear, so each try scales from the last one's size.
     """
-    room = len(text) - 1
+    room = min(len(text) - 1, len(text) * limit // max(measure(carry + text), 1))
     while True:
         cut = cut_at(carry, text, _place(carry, text, max(room, 1)))
         size = measure(cut.head)

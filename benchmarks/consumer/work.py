@@ -1,6 +1,6 @@
 """The work that both sides do. `SIDE.py MODE` prints its figure as JSON."""
 
-TOKENS = [f"w{number} " for number in range(200_000)]
+TOKENS = [f"w{number} " for number in range(100_000)]
 LATENCY = 0.03
 LIMIT = 4096
 IDLE_CHATS = 1000

@@ -13,14 +13,16 @@ def run():
     ours = sys.executable, SCRIPTS / "ours.py"
     theirs = peer_python("hermes", "hermes-agent==0.19.0"), SCRIPTS / "hermes.py"
 
-    def speed(side, tokens):
-        return median(measure(*side, "thread", tokens) for _ in range(3))
+    def speed(side, tokens, runs):
+        return median(measure(*side, "thread", tokens) for _ in range(runs))
 
-    long = speed(ours, 200_000)
-    work, unit = "200,000 tokens from a thread into the consumer", "tokens per CPU second"
-    yield Result(work, unit, long, PEER, speed(theirs, 200_000), 5, more_is_better=True)
-    short = speed(ours, 20_000)
-    yield Result(work, unit, long, "a tenth of it", short, 10 / 12, more_is_better=True)
+    # The peer slows down as its backlog grows, so the shorter answer is the harder test for us.
+    unit, speeds = "tokens per CPU second", []
+    for tokens, runs in (10_000, 5), (100_000, 1):
+        speeds.append(speed(ours, tokens, 5))
+        work = f"{tokens:,} tokens from a thread into the consumer"
+        yield Result(work, unit, speeds[-1], PEER, speed(theirs, tokens, runs), 5, more_is_better=True)
+    yield Result(work, unit, speeds[1], "a tenth of it", speeds[0], 10 / 12, more_is_better=True)
 
     work, unit, idle = "1,000 idle conversations", "% of a core", measure(*ours, "idle")
     yield Result(work, unit, idle, PEER, measure(*theirs, "idle"))

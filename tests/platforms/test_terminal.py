@@ -1,6 +1,8 @@
 import io
 import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -75,3 +77,14 @@ async def test_text_is_neither_lost_nor_obeyed(tty, text):
     shown = "".join(tty.rows())
     assert "keep" in shown.replace(" ", "")
     assert shown.isprintable()
+
+
+def test_a_pipe_needs_no_markdown_library():
+    program = """
+import sys, trio
+from kakehi.actors.consumer import to_terminal
+from kakehi.pipeline import from_text
+trio.run(from_text(["**a**"]).into, to_terminal())
+print({"rich", "markdown_it", "regex", "cattrs"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"**a**set()\n"
