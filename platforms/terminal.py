@@ -168,7 +168,8 @@ async def _put(stream: TextIO, text: str) -> Refused | None:
         stream.flush()
 
     try:
-        await trio.to_thread.run_sync(put)  # A full pipe blocks.
+        with trio.CancelScope(shield=True):  # A pager may block it for hours, which is no fault.
+            await trio.to_thread.run_sync(put)
     except BrokenPipeError:
         # Python flushes again on exit, and would complain then.
         with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: ASYNC230

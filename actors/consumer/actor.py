@@ -26,11 +26,11 @@ from kakehi.platforms.adapter import (
     Written,
 )
 
-from .budget import Budget, Turn
+from .budget import Budget, Turn, Urgency
 from .dispatch import INTERRUPTED, Dispatcher
 from .ledger import Entry, Ledger
 from .options import Delivery, DeliveryOptions
-from .planner import NEVER, Planner, Urgency
+from .planner import NEVER, Planner
 from .transcript import Transcript
 
 logger = logging.getLogger("kakehi.consumer")

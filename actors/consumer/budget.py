@@ -4,13 +4,19 @@ import bisect
 import itertools
 import math
 from collections import deque
+from enum import IntEnum
 
 import trio
 from attrs import define, field
 
 from kakehi.platforms.adapter import Capabilities, Rate, Throttled
 
-from .planner import Urgency
+
+class Urgency(IntEnum):
+    NEEDED = 0
+    """A message's last write, or an answer's first."""
+    PREVIEW = 1
+    TYPING = 2
 
 
 class Window:

@@ -46,7 +46,7 @@ def compose(
     """
     start, carry = progress.start, progress.carry
     sealed = bool(transcript.seams)
-    end = transcript.seams[0] if sealed else transcript.size
+    end = transcript.section_end
     text = transcript.read(start, min(end, start + _WINDOW * limit))
     if by_paragraph and not sealed and (length := whole_paragraphs(carry + text) - len(carry)) > 0:
         text, end, sealed = text[:length], start + length, True

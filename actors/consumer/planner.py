@@ -8,7 +8,6 @@ A refusal that will not pass is learnt as a lesser capability, and the mode foll
 
 import math
 import secrets
-from enum import Enum, IntEnum, auto
 from typing import Final
 
 from attrs import evolve, frozen
@@ -33,29 +32,13 @@ from kakehi.platforms.adapter import (
     Written,
 )
 
+from .budget import Urgency
 from .compose import Page, compose, label
+from .modes import Mode, best_mode
 from .options import DeliveryOptions
 from .progress import Goal, Message, Progress
 from .split import cut_at
 from .transcript import Transcript
-
-
-class Mode(Enum):
-    """How text is shown while its section is still open."""
-
-    APPEND = auto()
-    DRAFT = auto()
-    EDIT = auto()
-    PARAGRAPHS = auto()
-    OFF = auto()
-
-
-_BEST_FIRST: Final = {
-    "auto": (Mode.APPEND, Mode.DRAFT, Mode.EDIT, Mode.PARAGRAPHS),
-    "draft": (Mode.APPEND, Mode.DRAFT, Mode.EDIT, Mode.PARAGRAPHS),
-    "edit": (Mode.EDIT, Mode.PARAGRAPHS),
-    "off": (Mode.OFF,),
-}
 
 # Failures in a row, before:
 PREVIEWS_STOP: Final = 3
@@ -64,17 +47,11 @@ GIVING_UP: Final = 25
 LOST_SENDS: Final = 5  # Each may have put another copy on screen.
 
 _BACKOFF: Final = Backoff(first=0.5, longest=60)
+_LEAST: Final = 200  # No platform's limit is lower, whatever it says.
 _SLOWEST_INTERVAL: Final = 10.0
 _PARAGRAPH_INTERVAL: Final = 3.0
 _TYPING_DELAY: Final = 0.5  # Typing spends the chat's budget, so a quick first word goes before it.
 _EARLY: Final = 0.8  # The share of its life after which a passing thing is renewed or closed.
-
-
-class Urgency(IntEnum):
-    NEEDED = 0
-    """A message's last write, or an answer's first."""
-    PREVIEW = 1
-    TYPING = 2
 
 
 @frozen(order=True)
@@ -140,12 +117,7 @@ class Planner:
 
     @property
     def mode(self) -> Mode:
-        possible = {
-            Mode.APPEND: self._can.native == "append",
-            Mode.DRAFT: self._can.native == "draft",
-            Mode.EDIT: self._can.can_edit,
-        }
-        return next(m for m in _BEST_FIRST[self._options.transport] if possible.get(m, True))
+        return best_mode(self._options.transport, self._can)
 
     @property
     def pace(self) -> float:
@@ -224,13 +196,14 @@ class Planner:
         if repeat := self._progress.repeat:
             if now - self._keyed_at < self._can.key_seconds:
                 return _Step(repeat.write, repeat.goal)
-            self._progress = self._progress.may_have_landed(repeat.write, repeat.goal, keyed=False)
+            self._progress = self._progress.without_repeat()
         message = self._progress.message
         if message and message.state != "posted":
             expiring = now - self._opened_at > _EARLY * (self._can.native_seconds or math.inf)
             if message.state == "growing" and not expiring and self._can_grow():
                 return self._append(message, now)
-            self._progress = self._progress.with_state("closing")
+            if message.state == "growing":
+                self._progress = self._progress.closing_further()
             return _Step(Append(message.id, "", last=True), Goal(message.surely))
         if not message and self.mode is Mode.APPEND and self._can_grow():
             return self._append(None, now)
@@ -268,23 +241,21 @@ class Planner:
 
     def _append(self, message: Message | None, now: float) -> _Step | None:
         progress, transcript = self._progress, self._transcript
-        end = transcript.seams[0] if transcript.seams else transcript.size
+        end = transcript.section_end
         addition, upto = transcript.addition(message.surely if message else progress.start, end)
         goal = Goal(upto, "" if transcript.seams and upto == end else None)
         if not message and isinstance(addition, str):
             if not (addition if self._can.keeps_blanks else addition.strip()):
                 return self._skip(Page(None, Goal(upto, "" if upto < end else goal.carry)), now)
             addition = label(progress) + progress.carry + addition
-        return _Step(
-            Append(message.id if message else None, addition, goal.carry is not None), goal
-        )
+        write = Append(message.id if message else None, addition, last=goal.carry is not None)
+        return _Step(write, goal)
 
     def _can_grow(self) -> bool:
         """Whether the section fits one message. An append cannot be taken back to cut it well."""
         if self._can.limit == UNLIMITED:
             return True
-        end = self._transcript.seams[0] if self._transcript.seams else self._transcript.size
-        return self._compose().goal.upto == end
+        return self._compose().goal.upto == self._transcript.section_end
 
     def _compose(self) -> Page:
         # Half-written markup that was rejected gets another chance when it is whole.
@@ -293,11 +264,8 @@ class Planner:
 
         def render(markdown: str) -> Rendered:
             content = self._adapter.render(markdown, plain=plain)
-            return (
-                content
-                if content.size or not sealed
-                else self._adapter.render(markdown, plain=True)
-            )
+            vanished = sealed and not content.size  # Such as a comment, or an empty code block.
+            return self._adapter.render(markdown, plain=True) if vanished else content
 
         # A new message has no cursor: if the reply to it were lost, nothing could remove one.
         editing = self._progress.message is not None and self._can.can_edit
@@ -333,7 +301,7 @@ class Planner:
         elif not isinstance(write, Send | Edit | Append):
             self._advance(before.without_message(), now)
         elif before.message and before.message.state == "closing":
-            self._progress = before.with_state("posted")
+            self._progress = before.closing_further()
         elif goal.carry is not None:
             self._advance(before.landed(write, goal, message_id), now)
         else:
@@ -374,28 +342,22 @@ class Planner:
                 self._progress, self._shown, self._seen = self._progress.without_message(), None, 0
             case Send() | Edit() | Draft(), "markup" if not _covers(self._rejected, step.goal):
                 self._rejected = step.goal
-            case Send(content) | Edit(_, content) | Draft(_, content), "too_long" if (
-                content.size > 8
-            ):
-                self._can = evolve(can, limit=content.size * 3 // 4)
+            case Send(sent) | Edit(_, sent) | Draft(_, sent), "too_long" if sent.size > _LEAST:
+                self._can = evolve(can, limit=max(sent.size * 3 // 4, _LEAST))
             case Delete(), _:
                 self._can = evolve(can, can_delete=False)
             case Send() | Edit() | Append(), "fatal":
                 self.given_up = refusal
             case Append(), _ if message:
-                state = message.state
-                self._progress = self._progress.with_state(
-                    "closing" if state == "growing" else "posted"
-                )
+                self._progress = self._progress.closing_further()
             case Draft() | Append(), _:
                 self._can = evolve(can, native=None)
                 self._shown, self._seen, self._draft_fades_at = None, 0, math.inf
-            case Edit(), _:
+            case Edit(), "unsupported":
                 self._can = evolve(can, can_edit=False)
             case _:
                 return False
-        if repeat := self._progress.repeat:  # The plan has changed, so its key is of no more use.
-            self._progress = self._progress.may_have_landed(repeat.write, repeat.goal, keyed=False)
+        self._progress = self._progress.without_repeat()  # The plan has changed.
         return True
 
     def _back_off(self, write: Write, outcome: Outcome, now: float, wait: float = 0.0) -> None:

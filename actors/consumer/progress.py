@@ -79,9 +79,17 @@ class Progress:
         message = Message(old.id, state, min(old.surely, goal.upto), max(old.maybe, goal.upto))
         return evolve(self, message=message, repeat=repeat)
 
-    def with_state(self, state: Literal["closing", "posted"]) -> Self:
+    def without_repeat(self) -> Self:
+        """With a doubt in place of a write that will not be made again after all."""
+        if self.repeat is None:
+            return self
+        return self.may_have_landed(self.repeat.write, self.repeat.goal, keyed=False)
+
+    def closing_further(self) -> Self:
+        """With the message one step further from growing to posted."""
         assert self.message
-        return evolve(self, message=evolve(self.message, state=state))
+        growing = self.message.state == "growing"
+        return evolve(self, message=evolve(self.message, state="closing" if growing else "posted"))
 
     def without_message(self) -> Self:
         return evolve(self, message=None, repeat=None)

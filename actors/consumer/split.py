@@ -27,6 +27,7 @@ _WITHIN_A_LINE = [
     re.compile(rf"(?:[.!?…][\"'”’)]? |[。！？]){_NO_MARKER}(?=\w)"),
     re.compile(rf"[ \t]{_NO_MARKER}"),
 ]
+_NEAR = 80
 _SPAN = re.compile(r"`[^`\n]+`|\[[^\[\]\n]*\]\([^()\s]*\)|(\*\*?|__?|~~)[^*_~\s][^*_~\n]*\1")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _LAST_LINE_IS_FENCE = re.compile(r"(?:```|~~~)[^\s`]*\Z")
@@ -96,9 +97,11 @@ def with_cursor(markdown: str, cursor: str) -> str:
 
 def _place(carry: str, text: str, room: int) -> int:
     def last(pattern: re.Pattern[str], avoid: list[range]) -> int:
-        found = [match.end() for match in pattern.finditer(text, room // 2, room + 80)]
-        fit = (at for at in reversed(found) if at <= room)
-        return next((at for at in fit if not any(at in span for span in avoid)), 0)
+        for start in (max(room - _NEAR, room // 2), room // 2):  # Words are many: look near first.
+            for match in reversed([*pattern.finditer(text, start, room + _NEAR)]):
+                if match.end() <= room and not any(match.end() in span for span in avoid):
+                    return match.end()
+        return 0
 
     for pattern in _BETWEEN_LINES:
         if at := last(pattern, []):

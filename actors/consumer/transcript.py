@@ -33,6 +33,11 @@ class Transcript:
         self.last_seam = self.seams[-1] if self.seams else 0
         self.ended = False
 
+    @property
+    def section_end(self) -> int:
+        """Where the first section that is still to be shown ends, so far."""
+        return self.seams[0] if self.seams else self.size
+
     def add(self, text: str, card: DisplayEvent | None = None) -> None:
         start = self._text.seek(self.size)
         self.size += self._text.write(text)

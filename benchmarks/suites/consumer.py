@@ -21,7 +21,9 @@ def run():
     for tokens, runs in (10_000, 5), (100_000, 1):
         speeds.append(speed(ours, tokens, 5))
         work = f"{tokens:,} tokens from a thread into the consumer"
-        yield Result(work, unit, speeds[-1], PEER, speed(theirs, tokens, runs), 5, more_is_better=True)
+        yield Result(
+            work, unit, speeds[-1], PEER, speed(theirs, tokens, runs), 5, more_is_better=True
+        )
     yield Result(work, unit, speeds[1], "a tenth of it", speeds[0], 10 / 12, more_is_better=True)
 
     work, unit, idle = "1,000 idle conversations", "% of a core", measure(*ours, "idle")

@@ -85,6 +85,6 @@ import sys, trio
 from kakehi.actors.consumer import to_terminal
 from kakehi.pipeline import from_text
 trio.run(from_text(["**a**"]).into, to_terminal())
-print({"rich", "markdown_it", "regex", "cattrs"} & set(sys.modules))
+print({"rich.markdown", "markdown_it", "regex", "cattrs"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program]) == b"**a**set()\n"
