@@ -1,6 +1,8 @@
 """A conversation as the model remembers it: unfiltered, and never shown to a reader."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Protocol
 
 from attrs import frozen
 
@@ -53,3 +55,42 @@ class History:
     def drop_thinking(self) -> None:
         """Leave all thinking so far out of requests."""
         self.window = Window(self.window.start, thinking_from=len(self.messages))
+
+
+@frozen
+class Stored:
+    """A conversation as a store holds it. `window` counts from its very first message."""
+
+    messages: Sequence[Message]
+    window: Window
+    last_turn: str
+    """The id of the turn that wrote last."""
+
+
+class HistoryStore(Protocol):
+    """Failures raise `KakehiError`."""
+
+    async def load(self, conversation: str, *, whole: bool = False) -> Stored:
+        """The messages from the window's start on, or all of them."""
+
+    async def put(
+        self, conversation: str, place: int, messages: Sequence[Message], window: Window, turn: str
+    ) -> None:
+        """In one step, write `messages` from `place` on, and the rest. It is safe to repeat."""
+
+
+class StoredHistory(History):
+    """The part of a stored conversation that requests need, for one turn."""
+
+    def __init__(self, store: HistoryStore, conversation: str, turn: str, stored: Stored) -> None:
+        self._before = before = stored.window.start
+        super().__init__(stored.messages, Window(0, max(0, stored.window.thinking_from - before)))
+        self._put = partial(store.put, conversation)
+        self._turn = turn
+        self._saved = len(self.messages)
+
+    async def save(self) -> None:
+        before, added = self._before, self.messages[self._saved :]
+        window = Window(before + self.window.start, before + self.window.thinking_from)
+        await self._put(before + self._saved, added, window, self._turn)
+        self._saved += len(added)

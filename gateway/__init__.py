@@ -1,1 +1,7 @@
-"""The application: CLI, config, conversations, stores and the web page."""
+"""The application: config, access, commands, conversations, stores, the web page and the CLI.
+
+    platform → desk (access, inbox, commands) → conversation → profile → hooks → consumer → ledger
+
+To embed it, use `kakehi.gateway.app.open_gateway` with a `kakehi.gateway.config.Config`. Nothing
+is imported here, so that the command line and the stores can be used without the server.
+"""

@@ -48,7 +48,7 @@ class SqliteCards:
 
     async def cards(self, limit: int = 200) -> list[Card]:
         query = "SELECT card FROM cards ORDER BY updated DESC LIMIT ?"
-        rows = await self._database.run(lambda db: db.execute(query, (limit,)).fetchall())
+        rows = await self._database.rows(query, limit)
         return [_load(text) for (text,) in rows]
 
     async def next_push(self) -> Push | None:
@@ -57,10 +57,10 @@ class SqliteCards:
         return Push(row[0], _load(row[1])) if row else None
 
     async def confirm(self, push: Push) -> None:
-        await self._change("DELETE FROM pushes WHERE id = ?", push.id)
+        await self._database.change("DELETE FROM pushes WHERE id = ?", push.id)
 
     async def postpone(self, push: Push) -> None:
-        await self._change(
+        await self._database.change(
             "REPLACE INTO pushes SELECT NULL, id, card_id, card FROM pushes"
             " WHERE card_id = ? ORDER BY place",
             push.card.turn.id,
@@ -74,9 +74,6 @@ class SqliteCards:
             return lost.rowcount
 
         return await self._database.run(forget)
-
-    async def _change(self, statement: str, value: str) -> None:
-        await self._database.run(lambda db: db.execute(statement, (value,)).rowcount)
 
 
 def _load(text: str) -> Card:

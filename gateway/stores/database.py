@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 
@@ -29,6 +29,13 @@ class Database:
             await trio.lowlevel.checkpoint()
             return self._transact(work)
         return await trio.to_thread.run_sync(self._transact, work, limiter=self._turn)
+
+    async def rows(self, query: str, *values: object) -> list[Any]:
+        return await self.run(lambda db: db.execute(query, values).fetchall())
+
+    async def change(self, statement: str, *values: object) -> int:
+        """Run one statement, and say how many rows it changed."""
+        return await self.run(lambda db: db.execute(statement, values).rowcount)
 
     async def migrate(self, store: str, versions: Sequence[Sequence[str]]) -> None:
         """Bring `store`'s tables up to date. `versions[n]` holds the SQL that makes version n+1."""
@@ -57,7 +64,7 @@ class Database:
                 db.execute("BEGIN IMMEDIATE")
                 return work(db)
         except (sqlite3.Error, OSError) as error:
-            raise KakehiError("storage", f"Cannot use {self._path}: {error}.") from error
+            raise KakehiError("storage", f"The database failed: {error}.") from error
 
     def _connect(self) -> sqlite3.Connection:
         if self._path:

@@ -1,0 +1,62 @@
+"""`kakehi serve`, `kakehi init` and `kakehi check`."""
+
+import logging
+import signal
+from argparse import Namespace
+from importlib.resources import files
+
+import trio
+
+from kakehi.hooks import Redactor
+from kakehi.pipeline import KakehiError
+
+from ..app import open_gateway
+from ..checkup import check_up
+from ..config import Config
+from ..logs import log_to_stderr
+from .settings import USUAL_FILE, config_for
+
+logger = logging.getLogger("kakehi.gateway")
+
+
+def serve(arguments: Namespace) -> int:
+    config = config_for(arguments)
+    if not (config.platforms or config.web or config.relay.listen):
+        words = "The config has nothing to serve. Add [web], [relay] or a [platforms.NAME] table."
+        raise KakehiError("config", words)
+    trio.run(_serve, config)
+    return 0
+
+
+async def _serve(config: Config) -> None:
+    logs = log_to_stderr(Redactor().redact)
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with open_gateway(config) as gateway:
+            logs.redact = gateway.services.redactor.redact
+            for profile in gateway.services.profiles.values():
+                print(f"Profile {profile.name}: {profile.model or 'remote'}")
+            for name, link in gateway.links.items():
+                print(f"{name.title()}: {link}")
+            print("Ready.", flush=True)
+            await anext(signals)
+            logger.info("Draining, for up to %g s.", config.drain_seconds)
+            for number in (signal.SIGINT, signal.SIGTERM):  # A second signal ends it at once.
+                signal.signal(number, signal.SIG_DFL)
+
+
+def init(arguments: Namespace) -> int:
+    path = arguments.config or USUAL_FILE
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(files("kakehi.gateway").joinpath("template.toml").read_text("utf-8"))
+    except OSError as error:
+        raise KakehiError("config", f"Cannot write {path}: {error.strerror}.") from error
+    print(f"Wrote {path}. Edit it, and then run `kakehi check` and `kakehi serve`.")
+    return 0
+
+
+def check(arguments: Namespace) -> int:
+    findings = trio.run(check_up, config_for(arguments))
+    for finding in findings:
+        print(f"{'ok  ' if finding.passed else 'FAIL'}  {finding.subject}: {finding.words}")
+    return int(not all(finding.passed for finding in findings))

@@ -1,0 +1,68 @@
+"""Showing a stream on standard output, with Ctrl-C as its stop button."""
+
+import json
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+from kakehi.pipeline import (
+    Done,
+    Event,
+    Failed,
+    Run,
+    Sentinel,
+    Stop,
+    Stream,
+    block_on,
+    codec,
+    final_message,
+)
+
+
+def show(stream: Stream[Event], form: str = "text") -> int:
+    """Returns the exit status."""
+    stop = Stop()
+
+    def interrupt(*_: object) -> None:
+        if stop.pressed:
+            raise KeyboardInterrupt
+        stop.press()
+
+    async def sink(run: Run[Event]) -> Sentinel | None:
+        await _FORMS[form](run)
+        return run.ending
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        ending = block_on(lambda: stream.into(sink, stop=stop))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    return 0 if isinstance(ending, Done) else 1 if isinstance(ending, Failed) else 130
+
+
+async def _text(run: Run[Event]) -> None:
+    from kakehi.actors.consumer import to_terminal
+
+    await to_terminal()(run)
+
+
+async def _json(run: Run[Event]) -> None:
+    print(json.dumps(codec.dump(await final_message(run))))
+
+
+async def _events(run: Run[Event]) -> None:
+    async for message in run.messages():
+        sys.stdout.write("".join(map(_line, [message, *run.ready()])))
+        sys.stdout.flush()
+
+
+def _line(message: object) -> str:
+    return json.dumps(codec.dump(message)) + "\n"
+
+
+_FORMS: Final[dict[str, Callable[[Run[Event]], Awaitable[None]]]] = {
+    "text": _text,
+    "json": _json,
+    "events": _events,
+}

@@ -1,0 +1,206 @@
+"""The gateway's settings. Each class is a table of the config file, and each field a key."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Literal, NewType
+
+import platformdirs
+from attrs import field, frozen
+from attrs.validators import ge, gt
+
+from kakehi.actors.consumer import DeliveryOptions
+from kakehi.hooks import (
+    AuditSettings,
+    BillingSettings,
+    HookSettings,
+    KanbanSettings,
+    LimitSettings,
+)
+from kakehi.pipeline import KakehiError
+from kakehi.platforms.inbound import Settings
+from kakehi.providers import Options
+
+from .hints import near
+
+Id = NewType("Id", str)
+"""A user's, chat's or thread's id. In the file it may be a number."""
+
+
+@frozen(kw_only=True)
+class RemoteConfig:
+    """Another instance's relay, which answers in place of a model."""
+
+    url: str
+    token_env: str = "KAKEHI_RELAY_TOKEN"
+    profile: str = "default"
+    ca_file: Path | None = None
+    allow_plain_text: bool = False
+
+
+@frozen(kw_only=True)
+class ProfileConfig:
+    model: str | None = None
+    api: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    identity: str | None = None
+    system: str = ""
+    tools: tuple[str, ...] = ()
+    """Each is `module:function`."""
+    ask: tuple[str, ...] = ()
+    """Other profiles, which this one may ask as tools."""
+    description: str = ""
+    """What those who may ask this profile are told about it."""
+    max_steps: int = field(default=20, validator=gt(0))
+    options: Options = Options()
+    hooks: HookSettings = HookSettings()
+    remote: RemoteConfig | None = None
+
+    def __attrs_post_init__(self) -> None:
+        local = self.model or self.api or self.base_url or self.system or self.tools or self.ask
+        if self.remote and local:
+            raise ValueError("a remote profile takes its model, prompt and tools from the far end")
+
+
+@frozen(kw_only=True)
+class Rules:
+    """Who is answered on a platform, and how."""
+
+    allow: tuple[Id, ...] = ()
+    allow_chats: tuple[Id, ...] = ()
+    """Everyone in these chats is answered."""
+    admins: tuple[Id, ...] = ()
+    pairing: bool | None = None
+    """Whether a stranger gets a pairing code. By default, only while nobody is listed."""
+    profiles: tuple[str, ...] = ()
+    """Those that anyone may choose with /profile. Admins may choose any."""
+    on_busy: Literal["queue", "interrupt"] = "queue"
+    delivery: DeliveryOptions = DeliveryOptions()
+
+
+@frozen
+class PlatformConfig:
+    settings: Settings
+    rules: Rules = Rules()
+
+
+@frozen(kw_only=True)
+class Route:
+    profile: str
+    platform: str | None = None
+    server: Id | None = None
+    chat: Id | None = None
+    thread: Id | None = None
+
+
+@frozen(kw_only=True)
+class PeerConfig:
+    token_env: str
+    """It may hold several tokens, with commas between, so that one can be phased out."""
+    profiles: tuple[str, ...] = ("default",)
+
+
+@frozen(kw_only=True)
+class RelayConfig:
+    listen: str | None = None
+    token_env: str | None = None
+    """With `profiles`, a peer named `peer`. If there are no `peers`, `KAKEHI_RELAY_TOKEN`."""
+    profiles: tuple[str, ...] = ("default",)
+    peers: Mapping[str, PeerConfig] = field(factory=dict)
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    allow_plain_text: bool = False
+    hops: int = field(default=4, validator=gt(0))
+
+    def all_peers(self) -> dict[str, PeerConfig]:
+        if not self.listen or (self.peers and not self.token_env):
+            return dict(self.peers)
+        token_env = self.token_env or "KAKEHI_RELAY_TOKEN"
+        return {"peer": PeerConfig(token_env=token_env, profiles=self.profiles), **self.peers}
+
+    def tokens_of(self, peer: str) -> list[str]:
+        tokens = secret_in(self.all_peers()[peer].token_env, "relay.token_env")
+        return tokens.replace(",", " ").split()
+
+
+@frozen(kw_only=True)
+class WebConfig:
+    listen: str = "127.0.0.1:8700"
+    token_env: str | None = None
+    """Without it, a token is made once and kept in the data directory."""
+
+
+@frozen(kw_only=True)
+class MetricsConfig:
+    """/healthz and /metrics on an address of their own."""
+
+    listen: str
+
+
+@frozen(kw_only=True)
+class RedactionConfig:
+    patterns: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class Config:
+    """Raises `KakehiError` of kind `config` if it names a profile or platform that it lacks."""
+
+    data_dir: Path | None = field(factory=lambda: platformdirs.user_data_path("kakehi"))
+    """`None` keeps everything in memory."""
+    drain_seconds: float = field(default=20, validator=ge(0))
+    profiles: Mapping[str, ProfileConfig] = field(factory=dict)
+    platforms: Mapping[str, PlatformConfig] = field(factory=dict)
+    routes: tuple[Route, ...] = ()
+    commands: Mapping[str, str] = field(factory=dict)
+    """From a name, without its slash, to `module:function`."""
+    web: WebConfig | None = None
+    metrics: MetricsConfig | None = None
+    relay: RelayConfig = RelayConfig()
+    hooks: HookSettings = HookSettings()
+    redaction: RedactionConfig = RedactionConfig()
+    limits: LimitSettings = LimitSettings()
+    billing: BillingSettings = BillingSettings()
+    kanban: KanbanSettings = KanbanSettings()
+    audit: AuditSettings | None = None
+
+    @property
+    def profile_names(self) -> list[str]:
+        return list(self.profiles) or ["default"]
+
+    @property
+    def default_profile(self) -> str:
+        """`default`, or else the only one."""
+        names = self.profile_names
+        return names[0] if len(names) == 1 else "default"
+
+    def __attrs_post_init__(self) -> None:
+        if self.default_profile not in self.profile_names:
+            raise KakehiError("config", "profiles: one of several must be named default.")
+        for key, name, known in self._references():
+            if name not in known:
+                raise KakehiError("config", f"{key}: there is no {name!r}.{near(name, known)}")
+
+    def _references(self) -> Iterator[tuple[str, str, list[str]]]:
+        profiles = self.profile_names
+        for place, route in enumerate(self.routes, 1):
+            yield f"routes[{place}].profile", route.profile, profiles
+            if route.platform:
+                yield f"routes[{place}].platform", route.platform, [*self.platforms, "web"]
+        lists = {f"profiles.{name}.ask": each.ask for name, each in self.profiles.items()}
+        lists |= {f"platforms.{k}.profiles": v.rules.profiles for k, v in self.platforms.items()}
+        lists |= {f"relay's {k}.profiles": v.profiles for k, v in self.relay.all_peers().items()}
+        for key, names in lists.items():
+            yield from ((key, name, profiles) for name in names)
+
+
+def secret_in(variable: str, key: str) -> str:
+    """The value of the environment variable that the config's `key` names."""
+    if value := os.environ.get(variable, "").strip():
+        return value
+    if re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}", variable):
+        raise KakehiError("config", f"{key}: {variable} is not set. Export it.")
+    # It may be the secret itself, so it is not repeated.
+    raise KakehiError("config", f"{key} takes the name of an environment variable that is set.")

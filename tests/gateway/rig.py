@@ -1,0 +1,67 @@
+"""A whole gateway in memory, between a fake chat and a scripted model."""
+
+import itertools
+from contextlib import asynccontextmanager
+
+import trio
+from attrs import evolve
+
+from kakehi.gateway.app import open_gateway
+from kakehi.gateway.config import Config, Rules
+from kakehi.pipeline import Image
+from kakehi.platforms.adapter import Address
+from kakehi.platforms.inbound import Incoming
+from kakehi.providers.scripted import ScriptedModel
+from kakehi.testkit.chat import FakeChat
+
+PRIVATE = Address("fake", "chat", private=True, user="asker")
+GROUP = evolve(PRIVATE, private=False)
+
+
+class FakePlatform(FakeChat):
+    async def listen(self, receiver):
+        await trio.sleep_forever()
+
+    async def download(self, attachment):
+        return Image(attachment.media_type, attachment.reference)
+
+
+def slow_echo(request):
+    return f"About {request.prompt}: one two three four five."
+
+
+class Rig:
+    def __init__(self, script=slow_echo, delay=1.0):
+        self.chat = FakePlatform()
+        self.model = ScriptedModel(script, delay=delay)
+        self._ids = map(str, itertools.count())
+
+    @asynccontextmanager
+    async def running(self, rules=Rules(allow=("asker",)), *, hooks=None, **config):
+        config = Config(**{"data_dir": None, **config})
+        local = [
+            name
+            for name in config.profile_names
+            if not getattr(config.profiles.get(name), "remote", None)
+        ]
+        models = dict.fromkeys(local, self.model.model)
+        async with open_gateway(config, hooks=hooks, models=models) as self.gateway:
+            self.desk = await self.gateway.attach("fake", self.chat, rules)
+            yield self
+
+    async def say(self, text, at=PRIVATE, *, user=None, id=None, **more):
+        at = evolve(at, user=user or at.user)
+        await self.desk.accept(Incoming(id or next(self._ids), at, text, **more))
+
+    async def ask(self, *arguments, **more):
+        await self.say(*arguments, **more)
+        await trio.sleep(60)
+
+    def told(self):
+        """The texts in the model's latest request."""
+        messages = self.model.requests[-1].body["messages"]
+        return [block.get("text", block["type"]) for m in messages for block in m["content"]]
+
+
+def answer_to(question):
+    return f"About {question}: one two three four five."
