@@ -9,6 +9,7 @@ import math
 import random
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from enum import IntEnum
 from typing import Final, NamedTuple, TypeAlias
 
@@ -181,4 +182,5 @@ class _Pulse:
 
     async def beat(self) -> None:
         session = self._place.session
-        await self._socket.send({"op": Op.HEARTBEAT, "d": session.seq if session else None})
+        with suppress(Closed):  # The reader meets it too, and one error is enough.
+            await self._socket.send({"op": Op.HEARTBEAT, "d": session.seq if session else None})

@@ -68,7 +68,7 @@ _STARTS = "|".join(word[:length] for word in _ALL for length in range(len(word))
 # Where a mention can be broken. It may be divided between appends, so the text's ends count too.
 _MENTION = re.compile(
     r"<(?=@|!(?!doctype)(?:[a-z]|\Z))"
-    rf"|@(?<!\w@)(?=(?:{'|'.join(_ALL)})\b|(?:{_STARTS})\Z)"
+    rf"|@(?i:(?<![a-z0-9]@)(?=(?:{'|'.join(_ALL)})(?![a-z0-9])|(?:{_STARTS})\Z))"
     r"|\A(?=@[A-Z]|![a-z]|[@!]\Z)"
 )
 _MARKUP = re.compile(r"[\\`*_~\[\]#|>&+-]")

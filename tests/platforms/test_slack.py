@@ -59,7 +59,7 @@ async def test_errors_come_with_status_200(autojump_clock):
         assert await bot.write(TO, send) == Throttled(3)
 
 
-@pytest.mark.parametrize("text", ["<!channel>", "<@U123>", "<!subteam^S1>", "@everyone", "@here"])
+@pytest.mark.parametrize("text", ["<!channel>", "<@U123>", "<!subteam^S1>", "@everyone", "_@Here_"])
 async def test_a_mention_pings_nobody_however_it_is_divided(text):
     text = f"Hi {text} there"
     async with FakeSlack().connected() as (chat, bot):

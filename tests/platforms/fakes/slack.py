@@ -31,7 +31,7 @@ KINDS = {
     "chat.stopStream": "append",
     "agents.sessions.setStatus": "typing",
 }
-PING = re.compile(r"<@\w+|<!(?:here|channel|everyone|subteam)|(?<!\w)@(?:here|channel|everyone)\b")
+PING = re.compile(r"(?i)<@\w|<!(?:here|channel|everyone|subteam)|@(?:here|channel|everyone)")
 
 
 def validate(method, body):
