@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Final
 
 import trio
@@ -149,6 +150,10 @@ async def open_gateway(
             gateway.relay, gateway.links["relay"] = await enter(serve_peers(services, answerer))
         for name, platform in platforms.items():
             await gateway.attach(name, platform, config.platforms[name].rules)
+        if config.web or config.metrics:
+            with needs_extra("serve"):
+                serve_web = resolve_name("kakehi.gateway.web:serve_web")
+            await enter(serve_web(gateway))
         yield gateway
         await gateway.drain()
 
