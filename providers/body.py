@@ -1,9 +1,10 @@
 """Reading a response's body at the pace of whoever is waiting for it."""
 
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any
+import ssl
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 
 import httpx
 import trio
@@ -54,7 +55,8 @@ class BodyReader:
         try:
             async with open_tasks() as tasks, open_chunks(response) as chunks:
                 tasks.start_soon(self._watch_for_stall)
-                with self._standing_in(response):
+                with ExitStack() as undo:
+                    self._stand_in(response, undo)
                     async for chunk in chunks:
                         keep(chunk)
                         if not self._at_socket:
@@ -81,12 +83,10 @@ class BodyReader:
             await trio.sleep_until(rest_until)
         self._waiting_since = trio.current_time()
 
-    @contextmanager
-    def _standing_in(self, response: httpx.Response) -> Iterator[None]:
+    def _stand_in(self, response: httpx.Response, undo: ExitStack) -> None:
         network = response.extensions.get("network_stream")
-        socket: Any = network and network.get_extra_info("socket")
-        if not socket or response.http_version == "HTTP/2":  # That socket serves other calls too.
-            yield
+        socket = network and network.get_extra_info("socket")
+        if not network or not socket or response.http_version == "HTTP/2":  # Which is shared.
             return
         recv, pacer = socket.recv, Pacer(trio.current_time())
 
@@ -101,9 +101,24 @@ class BodyReader:
             return data
 
         socket.recv = paced_recv
+        undo.callback(delattr, socket, "recv")
+        if tls := network.get_extra_info("ssl_object"):
+            network.read = partial(_read_all_records, network.read, tls)
+            undo.callback(delattr, network, "read")
         _streams.set(_streams.get() + 1)
-        try:
-            yield
-        finally:
-            _streams.set(_streams.get() - 1)
-            del socket.recv
+        undo.callback(lambda: _streams.set(_streams.get() - 1))
+
+
+async def _read_all_records(
+    read: Callable[[int, float | None], Awaitable[bytes]],
+    tls: ssl.SSLObject,
+    max_bytes: int,
+    timeout: float | None = None,  # noqa: ASYNC109
+) -> bytes:
+    """Every TLS record that is here already. One read for each would triple an event's cost."""
+    data = await read(max_bytes, timeout)
+    # Whatever stops this, trio's next read meets it again.
+    with suppress(ssl.SSLError):
+        while 0 < len(data) < max_bytes and (record := tls.read(max_bytes - len(data))):
+            data += record
+    return data

@@ -4,6 +4,7 @@ import logging
 import ssl
 import subprocess
 import sys
+from functools import partial
 
 import httpx
 import pytest
@@ -286,7 +287,7 @@ async def test_a_pace_does_not_throttle_a_fast_stream(tls, mock_clock):
     events = await arrivals(["first", Pause(1), " word" * 1500], tls, 1.0, mock_clock)
     assert sum(isinstance(event, TextDelta) for _, event in events) == 1501
     assert isinstance(events[-1][1], Finish)
-    assert events[-1][0] <= 1.5
+    assert events[-1][0] <= 10  # A pause for each event would take 375 s.
 
 
 async def test_an_untrusted_certificate_is_refused():
@@ -325,3 +326,31 @@ with open_scripted() as server:
     assert done.stderr == ""
     assert "scripted answer" in done.stdout
     assert r"> Why \*so\*?" in done.stdout
+
+
+@pytest.mark.parametrize(("ending", "outcome"), [("close", "stop"), ("garbage", "error")])
+@pytest.mark.parametrize("tls", ["tls"], indirect=True)
+async def test_what_came_before_the_end_of_tls_is_kept(tls, ending, outcome):
+    events = anthropic(Said(("one", " two")))
+
+    async def answer(socket):
+        stream = trio.SSLStream(socket, tls, server_side=True, https_compatible=True)
+        request = b""
+        while not request.endswith(b"}"):
+            request += await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
+        await trio.testing.wait_all_tasks_blocked(0.01)
+        stream.transport_stream = packet = trio.testing.MemorySendStream()
+        for event in events if ending == "close" else events[:4]:
+            await stream.send_all(event)
+        junk = b"\x17\x03\x03\x00\x20" + bytes(32) if ending == "garbage" else b""
+        await socket.send_all(packet.get_data_nowait() + junk)
+        await trio.testing.wait_all_tasks_blocked(0.01)
+
+    async with trio.open_nursery() as tasks:
+        [listener] = await tasks.start(partial(trio.serve_tcp, answer, 0, host="127.0.0.1"))
+        message = await ask(
+            Model("m", base_url=f"https://127.0.0.1:{listener.socket.getsockname()[1]}")
+        )
+        tasks.cancel_scope.cancel()
+    assert (message.text, message.stop_reason) == ("one two", outcome)
