@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import itertools
 import json
 import os
@@ -41,6 +42,7 @@ async def thread(count):
             consumer.on_delta(token)
         consumer.finish()
 
+    gc.collect()  # Or the imports' own collection would fall within the run.
     began = time.process_time()
     threading.Thread(target=work).start()
     await consumer.run()

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import sys
@@ -38,6 +39,7 @@ async def thread(count):
         for token in tokens:
             feed.on_delta(token)
 
+    gc.collect()  # Or the imports' own collection would fall within the run.
     began = time.process_time()
     await from_thread(work).into(Courier(chat).to(Address("bench", "1")))
     spent = time.process_time() - began
