@@ -125,10 +125,6 @@ class Profiles(Mapping[str, Profile]):
     def __len__(self) -> int:
         return len(self._profiles)
 
-    def ask(self, request: Request, turn: Turn) -> Stream[Event]:
-        """An `Answerer` for a request that begins here, and so has this hop still to make."""
-        return self.answer(self._arriving(request), turn)
-
     def answer(
         self, request: Request, turn: Turn, histories: HistoryStore | None = None
     ) -> Stream[Event]:
@@ -157,7 +153,9 @@ class Profiles(Mapping[str, Profile]):
 
     def _colleague(self, name: str, request: Request, turn: Turn) -> Tool:
         def ask(question: str) -> Stream[Event]:
-            return self.ask(evolve(request.onward(question, name), conversation=""), turn)
+            onward = evolve(request.onward(question, name), conversation="")
+            far = self[name].config.remote  # Then the far relay counts the hop.
+            return self.answer(onward if far else self._arriving(onward), turn)
 
         description = self[name].config.description or f"Ask the agent {name}."
         return delegate("ask_" + re.sub(r"[^\w-]", "_", name, flags=re.ASCII), description, ask)

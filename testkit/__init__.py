@@ -1,5 +1,11 @@
-"""What users test their own actors and adapters with. Nothing else in Kakehi imports it."""
+"""What users test their own actors and adapters with. Nothing else in Kakehi imports it.
 
+The scenarios for adapters are in `kakehi.testkit.conformance`.
+"""
+
+from kakehi.providers.scripted import ScriptedModel, open_scripted
+
+from .chat import FakeChat, LostReply
 from .streams import Wait, all_messages, from_messages, in_virtual_time, run_actor
 
-__all__ = ["Wait", "all_messages", "from_messages", "in_virtual_time", "run_actor"]
+__all__ = ["FakeChat", "LostReply", "ScriptedModel", "open_scripted", "Wait", "all_messages", "from_messages", "in_virtual_time", "run_actor"]

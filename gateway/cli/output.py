@@ -45,6 +45,9 @@ async def _text(run: Run[Event]) -> None:
     from kakehi.actors.consumer import to_terminal
 
     await to_terminal()(run)
+    if isinstance(run.ending, Failed):  # A chat gets only a mark, but this reader is the operator.
+        words = "".join(c if c.isprintable() else " " for c in run.ending.message)
+        print(f"kakehi: {words}", file=sys.stderr)
 
 
 async def _json(run: Run[Event]) -> None:
