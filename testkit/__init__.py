@@ -8,4 +8,14 @@ from kakehi.providers.scripted import ScriptedModel, open_scripted
 from .chat import FakeChat, LostReply
 from .streams import Wait, all_messages, from_messages, in_virtual_time, run_actor
 
-__all__ = ["FakeChat", "LostReply", "ScriptedModel", "open_scripted", "Wait", "all_messages", "from_messages", "in_virtual_time", "run_actor"]
+__all__ = [
+    "FakeChat",
+    "LostReply",
+    "ScriptedModel",
+    "Wait",
+    "all_messages",
+    "from_messages",
+    "in_virtual_time",
+    "open_scripted",
+    "run_actor",
+]

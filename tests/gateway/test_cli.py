@@ -33,7 +33,9 @@ def test_a_pipe_gets_exactly_the_answer(run):
 def test_the_prompt_may_come_from_standard_input_with_images_and_options(run, tmp_path):
     (tmp_path / "a.jpg").write_bytes(PNG)
     flags = ["--image", "a.jpg", "--system", "Brief.", "--max-tokens", "50", "--temperature", "0.5"]
-    assert run("ask", "--model", "local", *flags, stdin="\ufeffcafé\n".encode(), script=["Ok"])[0] == 0
+    assert (
+        run("ask", "--model", "local", *flags, stdin="\ufeffcafé\n".encode(), script=["Ok"])[0] == 0
+    )
     [request] = run.model.requests
     assert (request.prompt, request.system, request.body["max_tokens"]) == ("café", "Brief.", 50)
     assert request.body["messages"][0]["content"][0]["source"]["media_type"] == "image/png"

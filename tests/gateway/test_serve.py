@@ -5,7 +5,6 @@ import re
 import signal
 from contextlib import AsyncExitStack
 
-import trio
 from attrs import asdict
 
 from kakehi.providers.scripted import Pause, Stall, open_scripted
