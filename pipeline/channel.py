@@ -38,13 +38,14 @@ _SEALED: Batch = deque()  # Always empty, so nothing is ever appended to it.
 class Outbox(Generic[T_contra]):
     """Where an actor sends its items. Several tasks may share one."""
 
-    __slots__ = ("_batch", "_channel", "_gauge", "_latest", "_room")
+    __slots__ = ("_batch", "_channel", "_gauge", "_latest", "_room", "_turn")
 
     def __init__(self, channel: trio.MemorySendChannel[Batch], room: int, gauge: Gauge) -> None:
         self._channel = channel
         self._room = room
         self._gauge = gauge
         self._batch = self._latest = _SEALED
+        self._turn = trio.StrictFIFOLock()
 
     @property
     def pace(self) -> float:
@@ -87,15 +88,25 @@ class Outbox(Generic[T_contra]):
         self._channel.close()
 
     async def _post(self, item: object) -> None:
-        self._batch = _SEALED
-        self._latest = batch = deque((item,))
+        batch = deque((item,))
         try:
             self._channel.send_nowait(batch)
         except trio.WouldBlock:
             with self._gauge.blocked():
-                await self._channel.send(batch)
-        if self._latest is batch:  # Appending behind another task's later batch would reorder.
-            self._batch = batch
+                await self._post_in_turn(batch)
+        else:
+            self._batch = self._latest = batch
+
+    async def _post_in_turn(self, batch: Batch) -> None:
+        # If each waiting task posted for itself, every batch from then on would hold one item.
+        async with self._turn:
+            if 0 < len(self._batch) < self._room:
+                self._batch += batch
+                return
+            self._batch, self._latest = _SEALED, batch
+            await self._channel.send(batch)
+            if self._latest is batch:  # Appending behind another task's later batch would reorder.
+                self._batch = batch
 
 
 class Run(Generic[T_co]):

@@ -1,0 +1,129 @@
+"""`python -m benchmarks.gateway.ours WORK ...`: the whole gateway, with its stores on disk."""
+
+import gc
+import json
+import sys
+import tempfile
+import time
+from contextlib import asynccontextmanager
+from itertools import count
+from pathlib import Path
+
+import trio
+
+from kakehi.gateway.app import open_gateway
+from kakehi.gateway.config import Config, ProfileConfig, Rules
+from kakehi.platforms import Address, Capabilities, Incoming, Rendered, Written
+
+from ..providers.measure import WORD
+from .load import GIVE_UP_SECONDS, LATENCY, LIMIT, Trial, keep_to_one_core, resident_bytes
+
+
+class Chat:
+    """A platform in memory, and the people who write to it."""
+
+    def __init__(self, latency):
+        self.latency, self.show, self._ids = latency, lambda chat, text: None, count()
+
+    def capabilities(self, to):
+        return Capabilities(LIMIT)
+
+    def render(self, markdown, *, plain=False):
+        return Rendered({"text": markdown}, len(markdown))
+
+    def describe(self, event, line):
+        return line
+
+    async def write(self, to, write):
+        await trio.sleep(self.latency)
+        self.show(int(to.chat), write.content.body["text"])
+        return Written("1")
+
+    async def listen(self, receiver):
+        await trio.sleep_forever()
+
+    @asynccontextmanager
+    async def served(self, url):
+        with tempfile.TemporaryDirectory() as folder:
+            profiles = {"default": ProfileConfig(model="m", base_url=url)}
+            config = Config(data_dir=Path(folder), profiles=profiles)
+            async with open_gateway(config) as self.gateway:
+                self.desk = await self.gateway.attach("bench", self, Rules(admins=Everyone()))
+                self._waiting = {}
+                self.gateway.on_delivery.append(lambda turn, _: self._waiting.pop(turn.chat).set())
+                yield self
+
+    async def ask(self, chat):
+        self._waiting[str(chat)] = answered = trio.Event()
+        address = Address("bench", str(chat), private=True, user=str(chat))
+        await self.desk.accept(Incoming(str(next(self._ids)), address, "hi"))
+        await answered.wait()
+
+
+class Everyone:
+    def __contains__(self, user):
+        return True
+
+
+async def live(url, live):
+    async with Chat(LATENCY).served(url) as chat, trio.open_nursery() as tasks:
+        await chat.ask(-1)
+        trial = Trial(int(live))
+        chat.show = trial.show
+        tasks.cancel_scope.relative_deadline = GIVE_UP_SECONDS
+        for number, wait in trial.arrivals():
+            if wait:
+                await trio.sleep(wait)
+            tasks.start_soon(chat.ask, number)
+    trial.report()
+
+
+async def turns(url, total):
+    """Ten users at a time, each of whom has five short turns and leaves."""
+    chat, screens, users = Chat(0), {}, count()
+    chat.show = screens.__setitem__
+
+    async def people(turns):
+        for _ in range(turns // 5):
+            user = next(users)
+            for _ in range(5):
+                await chat.ask(user)
+                assert screens.pop(user).split() == (WORD * 20).split()
+
+    async def crowd(turns):
+        began = time.process_time()
+        async with trio.open_nursery() as tasks:
+            for _ in range(10):
+                tasks.start_soon(people, turns // 10)
+        spent = time.process_time() - began
+        gc.collect()
+        return {"cpu": spent / turns * 1e3, "bytes": resident_bytes()}
+
+    async with chat.served(f"{url}/text/20"):
+        print(json.dumps([await crowd(int(total) // 10), await crowd(int(total) * 9 // 10)]))
+
+
+async def history(url, *lengths):
+    """The CPU of a turn in one conversation, when it has grown to each length."""
+    chat, screens, costs = Chat(0), {}, []
+    chat.show = screens.__setitem__
+    async with chat.served(f"{url}/text/100"):
+        store = chat.gateway.services.stores.histories
+        for user, length in enumerate(map(int, lengths)):
+            await chat.ask(user)
+            key = json.dumps(["bench", str(user), "", "default", 0])
+            first = await store.load(key)
+            assert len(first.messages) == 2
+            await store.put(key, 0, first.messages * length, first.window, "")
+            times = []
+            for _ in range(5):
+                began = time.process_time()
+                await chat.ask(user)
+                times.append(time.process_time() - began)
+                assert screens.pop(user).split() == (WORD * 100).split()
+            costs.append(min(times) * 1e3)
+    print(json.dumps(costs))
+
+
+keep_to_one_core(-1)
+trio.run({"live": live, "turns": turns, "history": history}[sys.argv[1]], *sys.argv[2:])
