@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import time
 import uuid
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import trio
 from attrs import asdict, field, frozen
 from attrs.validators import gt
 
-from kakehi.pipeline import Backoff, KakehiError
+from kakehi.pipeline import Backoff, secret_in
 
 from .points import BeforeGeneration, Delivered, Outcome, Point, Received, Turn
 from .registry import Hooks
@@ -91,11 +90,7 @@ class KanbanSettings:
 
     def secrets(self) -> list[str]:
         """The webhook's secret, from the environment. Raises `KakehiError` if it is not set."""
-        if self.webhook_url is None:
-            return []
-        if not (secret := os.environ.get(self.secret_env)):
-            raise KakehiError("config", f"{self.secret_env} is not set. The webhook needs it.")
-        return [secret]
+        return [] if self.webhook_url is None else [secret_in(self.secret_env, "secret_env")]
 
 
 class Kanban:

@@ -33,6 +33,7 @@ from .conversation import (
     Usage,
     UserMessage,
 )
+from .environment import secret_in
 from .events import (
     Commentary,
     DisplayEvent,
@@ -152,5 +153,6 @@ __all__ = [
     "open_tasks",
     "raise_if_broken",
     "route",
+    "secret_in",
     "supervise",
 ]

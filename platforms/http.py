@@ -7,7 +7,6 @@ followed, a token goes only to the platform's own hosts, and none appears in a l
 import json
 import logging
 import math
-import os
 import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, nullcontext
@@ -18,7 +17,7 @@ import httpx
 import trio
 from attrs import evolve, field, frozen
 
-from kakehi.pipeline import Image, Json, KakehiError
+from kakehi.pipeline import Image, Json, KakehiError, secret_in
 
 from .adapter import Refused, Unknown
 from .images import MAX_IMAGE_BYTES, as_image
@@ -37,11 +36,9 @@ _UNSENT = (
 _tokens: set[str] = set()
 
 
-def read_token(variable: str) -> str:
+def read_token(variable: str, key: str = "token_env") -> str:
     """A token from the environment. From now on it is hidden in errors and in httpx's logs."""
-    token = os.environ.get(variable, "").strip()
-    if not token:
-        raise KakehiError("config", f"{variable} is not set. Export the bot's token in it.")
+    token = secret_in(variable, key)
     if not re.fullmatch(r"[!-~]+", token):
         raise KakehiError("config", f"{variable} has a space or an odd character. Copy it again.")
     _tokens.update({token, quote(token), quote(token, safe=":")})

@@ -89,21 +89,21 @@ class SlackSettings:
     api_url: str = "https://slack.com/api"
 
     def secrets(self) -> list[str]:
-        return [read_token(self.token_env), read_token(self.app_token_env)]
+        return [read_token(self.token_env), read_token(self.app_token_env, "app_token_env")]
 
     @asynccontextmanager
     async def open(
         self, name: str = "slack", *, client: httpx.AsyncClient | None = None
     ) -> AsyncIterator["Slack"]:
-        headers = _bearer(self.token_env)
+        headers = _bearer(read_token(self.token_env))
         async with open_api(
             "Slack", self.api_url, client, headers=headers, domains=("slack.com",)
         ) as api:
             yield Slack(name, api, self.app_token_env)
 
 
-def _bearer(variable: str) -> dict[str, str]:
-    return {"authorization": f"Bearer {read_token(variable)}"}
+def _bearer(token: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {token}"}
 
 
 class Slack:
@@ -182,7 +182,7 @@ class Slack:
         return _outcome(method, reply) if isinstance(reply, Reply) else reply
 
     async def _socket_url(self) -> str:
-        app = self._api.with_headers(_bearer(self._app_token_env))
+        app = self._api.with_headers(_bearer(read_token(self._app_token_env, "app_token_env")))
         return str((await _call(app, "apps.connections.open"))["url"])
 
     async def _hand_on(self, payload: Json, me: str, receiver: Receiver) -> Inbound | None:
