@@ -4,7 +4,7 @@ import logging
 import traceback
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Final, TypeAlias
+from typing import Final, TypeAlias, TypeVar, cast
 
 from attrs import evolve
 
@@ -28,6 +28,8 @@ from kakehi.pipeline import (
     TextStart,
     raise_if_broken,
 )
+
+T = TypeVar("T")
 
 MOST_HELD: Final = 1_000_000
 """How many events may wait for a whole-answer guard."""
@@ -55,12 +57,12 @@ def filtered(stream: Stream[Event], hooks: Hooks, turn: Turn = Turn()) -> Stream
 
 
 def redacted(
-    stream: Stream[Event], *, credentials: Iterable[str] = (), patterns: Iterable[str] = ()
-) -> Stream[Event]:
-    """`stream` with its secrets masked. The options are those of `Redactor`."""
+    stream: Stream[T], *, credentials: Iterable[str] = (), patterns: Iterable[str] = ()
+) -> Stream[T]:
+    """`stream` with its secrets masked, whatever its items. The options are those of `Redactor`."""
     hooks = Hooks()
     hooks.filter(Redactor(credentials=credentials, patterns=patterns))
-    return filtered(stream, hooks)
+    return cast("Stream[T]", filtered(cast("Stream[Event]", stream), hooks))
 
 
 async def _approved(run: Run[Event], hooks: Hooks, turn: Turn) -> Sequence[_Item]:
@@ -136,8 +138,8 @@ def _without_secrets(failure: Failed, hooks: Hooks) -> Failed:
 def _text_of(items: Iterable[_Item]) -> str:
     segments: list[list[str]] = [[]]
     for item in items:
-        if isinstance(item, TextDelta):
-            segments[-1].append(item.text)
+        if isinstance(item, TextDelta | str):
+            segments[-1].append(item if isinstance(item, str) else item.text)
         elif isinstance(item, SegmentBreak):
             segments.append([])
     return "\n\n".join(filter(None, map("".join, segments)))

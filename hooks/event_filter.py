@@ -1,7 +1,8 @@
 """Applying a text filter to everything that a reader could see in a stream's events.
 
 All the text blocks of a model call are one text, because readers join them, and so is all its
-thinking. Each tool call's arguments are a JSON text. Every other event is filtered whole.
+thinking. Each tool call's arguments are a JSON text. Bare strings are one text too. Any other item
+is filtered whole.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +17,9 @@ from kakehi.pipeline import events as ev
 from kakehi.pipeline.events import Event
 
 from .filters import Filter, apply
+from .items import Strings, filter_strings
 from .json_filter import JsonMachine, filter_value
+from .resuming import Resuming
 
 _End: TypeAlias = ev.TextEnd | ev.ThinkingEnd
 
@@ -39,31 +42,32 @@ class EventFilter:
 
     def __init__(self, make: Filter) -> None:
         self._make = make
-        self._begin()
+        self._text = _Lane(Resuming(make), ev.TextDelta)
+        self._thinking = _Lane(Resuming(make), ev.ThinkingDelta)
+        self._strings = Strings(Resuming(make))
+        self._calls: dict[int, JsonMachine] = {}
 
-    def feed(self, events: Iterable[Event]) -> list[Event]:
-        output: list[Event] = []
+    def feed(self, events: Iterable[Any]) -> list[Any]:
+        output: list[Any] = []
         for kind, alike in groupby(events, type):
             if kind in (ev.TextDelta, ev.ThinkingDelta, ev.ToolCallDelta):
                 for index, deltas in groupby(alike, _index):
                     output += self._deltas(kind, index, list(deltas))
+            elif issubclass(kind, str):
+                for text in alike:
+                    output += self._strings.feed(text)
             else:
+                output += self._strings.flush()
                 for event in alike:
                     output += self._other(self._whole(event))
         return output
 
-    def flush(self) -> list[Event]:
+    def flush(self) -> list[Any]:
         """End every text, and be ready for the next model call or segment."""
-        output = self._thinking.flush() + self._text.flush()
+        output = [*self._thinking.flush(), *self._text.flush(), *self._strings.flush()]
         for index in list(self._calls):
             output += self._end_call(index)
-        self._begin()
         return output
-
-    def _begin(self) -> None:
-        self._text = _Lane(self._make, ev.TextDelta)
-        self._thinking = _Lane(self._make, ev.ThinkingDelta)
-        self._calls: dict[int, JsonMachine] = {}
 
     def _deltas(self, kind: type, index: int, deltas: list[Any]) -> Sequence[Event]:
         if kind is not ev.ToolCallDelta:
@@ -96,6 +100,8 @@ class EventFilter:
 
     def _whole(self, event: Any) -> Any:
         redact = partial(apply, self._make)
+        if not isinstance(event, Event):
+            return filter_strings(event, redact)
         if isinstance(event, ev.Finish) and event.error:
             return evolve(event, error=evolve(event.error, message=redact(event.error.message)))
         names = _SHOWN.get(type(event), ())
@@ -119,8 +125,8 @@ class _Lane:
     holds some of its text, so that the text can still go to the block that it came from.
     """
 
-    def __init__(self, make: Filter, delta: type) -> None:
-        self._machine = make()
+    def __init__(self, machine: Resuming, delta: type) -> None:
+        self._machine = machine
         self._delta = partial(_delta, delta)
         self._index = 0
         self._open: int | None = None
@@ -159,7 +165,8 @@ class _Lane:
         while self._waiting:
             output += self._admit_next()
         output += self._show(self._machine.flush())
-        return [*output, self._closing] if self._closing else output
+        closing, self._closing, self._open = self._closing, None, None
+        return [*output, closing] if closing else output
 
     def _admit_next(self) -> list[Event]:
         index = next(iter(self._waiting))

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 from kakehi.pipeline import KakehiError
 
-_CONTEXT = 64  # How far a pattern can look behind.
+CONTEXT = 64  # How far a pattern can look behind.
 _STRIDE = 1024  # Some patterns take quadratic time in what one search is given.
 _LONG = 4096
 _REGEX_SECONDS = 1.0
@@ -91,7 +91,7 @@ class Scanner:
     def _scan(self, *, ended: bool) -> str:
         text = self._before + "".join(self._pieces)
         output, reach = self._settle(text, len(self._before), ended)
-        self._before = text[max(0, reach - _CONTEXT) : reach]
+        self._before = text[max(0, reach - CONTEXT) : reach]
         left = len(text) - reach
         self._pieces = [text[reach:]] if left else []
         # Reading a long match again for every piece would take quadratic time.

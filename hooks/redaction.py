@@ -8,7 +8,7 @@ from functools import cache, lru_cache, partial
 from typing import Final
 
 from .filters import Filter, Scanner, TextMachine, apply, chained, replacing
-from .shapes import SHAPES, exactly
+from .shapes import NAMES, SHAPES, exactly
 
 MASK: Final = "[hidden]"
 
@@ -54,7 +54,8 @@ def _masking_keys(credentials: frozenset[str]) -> Filter:
             start = match.end()
             if start == len(text) and not ended:
                 return "".join(output), match.start()
-            output.append(MASK)
+            ordinary = NAMES.fullmatch(match[0]) and match[0] not in known
+            output.append(match[0] if ordinary else MASK)
         return "".join(output) + text[start:], len(text)
 
     return partial(Scanner, settle)

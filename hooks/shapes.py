@@ -45,6 +45,9 @@ def _run(alphabet: str, least: int) -> str:
 
 # After no letter or digit, unless that is part of an escape such as \n or %20.
 _WORD_START = rf"(?:(?<!{_ALNUM}.)|(?<=\\[nrt].)|(?<=%[0-9A-F]{{2}}.))"
+_DISCORD_ID = "(?:{})".format(
+    "|".join(rf"(?<=\b[MNO][TDjz]{_ALNUM}{{{length}}}\.)" for length in (22, 24))
+)
 
 
 def _keys(prefixes: str, alphabet: str, least: int) -> Iterator[Shape]:
@@ -66,7 +69,8 @@ def _private_key() -> Shape:
 
 
 SHAPES = (
-    *_keys("sk-ant- sk-proj- sk-svcacct- sk-admin- sk-or-", _URL_SAFE, 16),
+    *_keys("sk-ant- sk-proj- sk-svcacct- sk-or-v1-", _URL_SAFE, 16),
+    Shape("sk-admin-", _run(_URL_SAFE, 16), _WORD_START),  # Not "flask-admin-".
     # OpenAI's older keys and their many imitators, but not "sk-learn-style-estimators".
     Shape(
         "sk-",
@@ -76,15 +80,24 @@ SHAPES = (
     *_keys("AIza GOCSPX-", _URL_SAFE, 24),  # Google
     *_keys("ya29.", "[A-Za-z0-9_.-]", 24),
     *_keys("AKIA", "[A-Z0-9]", 16),  # AWS
+    Shape("ASIA", _run("[A-Z0-9]", 16), _WORD_START),
     *_keys("ABSK bedrock-api-key-", _BASE64, 40),
     *_keys("gsk_ xai- pplx- hf_ r8_", _ALNUM, 30),  # Groq, xAI, Perplexity, Hugging Face, Replicate
     *_keys("ghp_ gho_ ghu_ ghs_ ghr_ npm_", _ALNUM, 30),
-    *_keys("github_pat_ glpat- pypi-AgE", _URL_SAFE, 20),
+    *_keys("github_pat_ glpat- pypi-AgE nvapi-", _URL_SAFE, 20),
     *_keys("xoxb- xoxp- xoxa- xoxs- xapp-", "[A-Za-z0-9-]", 16),  # Slack
     *_keys("sk_live_ sk_test_ rk_live_", _ALNUM, 16),  # Stripe
     *_keys("whsec_", _BASE64, 24),
     *_keys("syt_", _URL_SAFE, 30),  # Synapse
     # Telegram. The digits before the colon are the bot's public id.
     Shape(":AA", _run(_URL_SAFE, 30), "(?<=[0-9]{5}:)"),
+    # Discord. What stands before the dot is the bot's public id.
+    Shape(".", rf"(?:{_URL_SAFE}|\Z){{6}}{_begun('.')}(?:{_run(_URL_SAFE, 27)})", _DISCORD_ID),
+    Shape("JhbGci", _run("[A-Za-z0-9_.-]", 40), "(?<=eyJ)"),  # A JSON Web Token.
     _private_key(),
 )
+
+NAMES = re.compile(
+    "sk-(learn|image|video)|hf_(hub|token|transfer|xet)|npm_(config|token)|xai-(sdk|org)|ASIANS?"
+)
+"""Words that a text may well end in, though they could be the start of a key."""

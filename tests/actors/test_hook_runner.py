@@ -1,8 +1,9 @@
 import json
+from dataclasses import dataclass
 
 import pytest
 import trio
-from attrs import evolve
+from attrs import evolve, frozen
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -274,3 +275,47 @@ async def test_what_waits_for_a_guard_is_bounded(monkeypatch):
     monkeypatch.setattr(hook_runner, "MOST_HELD", 10)
     shown = await messages(filtered(from_text(["a "] * 11), approving(lambda _: None)))
     assert shown == [Failed("hooks", "blocked", "The answer is too long to be checked.")]
+
+
+@given(st.lists(st.integers(0, 99), max_size=9))
+def test_bare_strings_are_one_text(places):
+    assert "".join(one_by_one(cut(f"so s {KEY} and A", places))) == "so s [hidden] and A"
+
+
+async def test_bare_strings_with_nothing_to_hide_keep_their_boundaries_and_order():
+    items = ["plan A", "", "s", 7, "b s", "k", b"raw", "A"]
+    assert await messages(redacted(from_iterable(items))) == [*items, Done()]
+
+
+@frozen
+class Note:
+    lines: tuple
+
+
+@dataclass
+class Folder:
+    notes: dict
+    size: int
+
+
+def test_strings_within_any_other_item_are_masked_in_a_copy():
+    folder = Folder({KEY: Note(("a", KEY))}, 2)
+    assert one_by_one([folder]) == [Folder({"[hidden]": Note(("a", "[hidden]"))}, 2)]
+    assert KEY in folder.notes
+
+
+@pytest.mark.parametrize("secret", [KEY, PEM, "1234567:" + "AA" + BODY], ids=len)
+@pytest.mark.parametrize("between", [[BREAK], [ev.Finish("pause"), BREAK, ev.Start("a", "m")]])
+async def test_a_key_that_a_break_divides_is_masked_on_both_sides(secret, between):
+    for at in range(len(secret)):
+        before, after = ev.TextDelta(f"So {secret[:at]}"), map(ev.TextDelta, secret[at:] + " ok.")
+        text = text_of(await messages(redacted(from_iterable([before, *between, *after]))))
+        assert not leaks(text)
+        assert text.endswith(" ok.")
+
+
+@pytest.mark.parametrize("end", [KEY, PEM, "s", "Plan A"], ids=len)
+@pytest.mark.parametrize("after", ["Now go on.", "next", "- item", " 42", "次へ"])
+async def test_the_words_after_a_break_are_kept(end, after):
+    shown = await messages(redacted(from_text([end, BREAK, *after])))
+    assert text_of(shown[shown.index(BREAK) :]) == after

@@ -16,7 +16,7 @@ PREFIXES = (
 )
 SECRETS = [
     *(prefix + BODY for prefix in PREFIXES.split()),
-    "AKIA" + BODY.upper()[:16],
+    *(prefix + BODY.upper()[:16] for prefix in ("AKIA", "ASIA")),
     KEY,
     PEM,
     OWN,
@@ -32,6 +32,7 @@ ORDINARY = [
     "-----BEGIN CERTIFICATE-----\n" + "QUJD" * 16 + "\n-----END CERTIFICATE-----",
     f"It starts with `{HEADER}` and then the data follows.",
     "Keys start with sk-ant- or AKIA, and none is shown",
+    "flask-admin-dashboard-template and a mask-or-something-like-that too",
     "at 12:30: all the things",
 ]
 
@@ -138,3 +139,17 @@ def test_an_endless_key_is_read_a_bounded_number_of_times(start, monkeypatch):
     assert not leaks(shown)
     assert shown == "[hidden]. And so on"
     assert sum(read) < 20 * 30_000 * len(BODY)
+
+
+@pytest.mark.parametrize("text", ["Use sk-learn", "pip install xai-sdk", "a task-or-two", "ASIAN"])
+def test_a_text_may_end_in_a_name_that_begins_like_a_key(text):
+    assert redact(text) == text
+
+
+@pytest.mark.parametrize(
+    ("public", "secret"),
+    [("MT" + "k4" * 12, ".Gh1_k9." + BODY), ("ey", "J" + "hbGci" + f"{BODY}.{BODY}.{BODY}")],
+)
+def test_discords_tokens_and_web_tokens_are_masked(public, secret):
+    machine = REDACTOR()
+    assert "".join(map(machine.feed, f"a {public}{secret} b ")) == f"a {public}[hidden] b "

@@ -275,6 +275,13 @@ async def test_a_sink_masks_secrets_and_learns_the_pace(reach, autojump_clock):
     assert "a1B2" not in message.text
 
 
+async def test_a_sink_masks_a_secret_in_bare_strings(reach, autojump_clock):
+    async with open_relay() as relay, trio.open_nursery() as tasks:
+        stream = from_messages(["A ", KEY[:9], Wait(1), KEY[9:], " ok"])
+        tasks.start_soon(stream.into, reach(relay).sink("log"))
+        assert await relay.source("log").into(all_messages) == ["A ", "[hidden] ok", Done()]
+
+
 async def test_a_sink_with_no_source_gives_up(reach, autojump_clock):
     async with open_relay() as relay:
         with pytest.raises(StreamFailed, match="silent for 60 s"):
