@@ -46,3 +46,14 @@ def peek_arguments(text: str) -> Json:
     except ValueError:
         return parse_arguments(text) or {}
     return value if isinstance(value, dict) else {}
+
+
+def show_arguments(arguments: Json, length: int) -> str:
+    """The arguments as JSON of at most `length` characters, however large or deep they are."""
+    encoder = json.JSONEncoder(ensure_ascii=False, skipkeys=True, check_circular=False, default=str)
+    text = ""
+    for piece in encoder.iterencode(arguments):
+        text += piece
+        if len(text) > length:
+            return text[: length - 1] + "…"
+    return text

@@ -63,6 +63,10 @@ class Capabilities:
     """A growing message takes `Thought`s, and sets them apart itself."""
     keeps_blanks: bool = False
     """A growing message may hold nothing but whitespace."""
+    can_stop_typing: bool = True
+    """If not, typing ends with the next message or by itself, so no call is made to stop it."""
+    thinking_fence: str = ""
+    """The first line of a code block to put thinking in, where a quote would be mistaken."""
 
 
 @frozen
@@ -78,6 +82,8 @@ class Send:
     content: Rendered
     key: str
     """The same for every attempt at one write."""
+    gap: int = 1
+    """The blank lines between this and the last message, where messages have no edges to see."""
 
 
 @frozen

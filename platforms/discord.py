@@ -40,6 +40,7 @@ _CAPABILITIES = Capabilities(
     idempotent=True,
     key_seconds=120,
     typing_seconds=10,
+    can_stop_typing=False,
     chat_rate=Rate(5, 5),
     account_rate=Rate(50, 1),
 )
@@ -103,8 +104,6 @@ class Discord:
                 method, path = "DELETE", f"messages/{segment(message_id)}"
             case Typing(on=True):
                 method, path = "POST", "typing"
-            case Typing():
-                return Written()  # It ends with the next message, or by itself.
             case _:
                 return Refused("unsupported")
         channel = to.thread or to.chat

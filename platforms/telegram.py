@@ -11,7 +11,7 @@ from typing import Any, Final
 from urllib.parse import quote
 
 import httpx
-from attrs import frozen
+from attrs import evolve, frozen
 
 from kakehi.pipeline import DisplayEvent, Image, Json
 
@@ -45,12 +45,11 @@ _PRIVATE = Capabilities(
     native="draft",
     native_seconds=30,
     typing_seconds=5,
+    can_stop_typing=False,
     chat_rate=Rate(1, 1),
     account_rate=Rate(30, 1),
 )
-_GROUP = Capabilities(
-    LIMIT, typing_seconds=5, interval=3, chat_rate=Rate(20, 60), account_rate=Rate(30, 1)
-)
+_GROUP = evolve(_PRIVATE, native=None, native_seconds=None, interval=3, chat_rate=Rate(20, 60))
 _ENTITY_TYPES = {"strike": "strikethrough", "link": "text_link", "quote": "blockquote"}
 _REFUSALS: Final[dict[str, Any]] = {
     "message to edit not found": "gone",
@@ -132,8 +131,6 @@ class Telegram:
                 method, body = "sendMessageDraft", topic | content.body | draft
             case Typing(on=True):
                 method, body = "sendChatAction", topic | {"action": "typing"}
-            case Typing():
-                return Written()  # It ends with the next message, or by itself.
             case _:
                 return Refused("unsupported")
         reply = await self._api.attempt("POST", f"{self._bot}/{method}", body)

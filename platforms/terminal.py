@@ -11,6 +11,7 @@ from typing import Final, TextIO
 import trio
 
 from kakehi.pipeline import Commentary, DisplayEvent, Notice, ToolStarted
+from kakehi.pipeline.arguments import show_arguments
 
 from .adapter import (
     UNLIMITED,
@@ -65,7 +66,8 @@ class _Screen:
 
     def capabilities(self, to: Address) -> Capabilities:
         cells = self._painter.width * max(self._painter.height - 2, 4)
-        return Capabilities(limit=cells, can_delete=False, interval=0.08)
+        fence = self._painter.THINKING
+        return Capabilities(limit=cells, can_delete=False, interval=0.08, thinking_fence=fence)
 
     def render(self, markdown: str, *, plain: bool = False) -> Rendered:
         lines = self._painter.paint(defuse(markdown), plain=plain)
@@ -79,7 +81,7 @@ class _Screen:
             return Refused("unsupported")
         old, new = self._lines, write.content.body["lines"]
         if isinstance(write, Send):
-            kept, move = 0, "\n" if self._messages else ""
+            kept, move = 0, "\n" * write.gap if self._messages else ""
             self._messages += 1
         else:
             kept = sum(takewhile(bool, map(eq, old, new)))
@@ -154,7 +156,7 @@ def _line(event: DisplayEvent) -> str:
         case Notice(text):
             return f"[{text}]\n"
         case ToolStarted(name=name, arguments=arguments):
-            return f"⚙ {name} {arguments!s:.200}\n"
+            return f"⚙ {name} {show_arguments(arguments, 200)}\n"
     return f"✗ {event.name} failed\n" if event.is_error else ""
 
 

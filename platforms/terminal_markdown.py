@@ -1,9 +1,8 @@
 """Markdown as styled lines for a terminal. rich draws; this keeps it from dropping any text."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, TextIO
+from typing import ClassVar, Final, TextIO
 
-from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement, TableElement
@@ -13,13 +12,9 @@ from rich.table import Table
 from rich.text import Text
 from rich.theme import Theme
 
-# rich would hide HTML, link definitions and the addresses of images.
-_PARSER = (
-    MarkdownIt("commonmark", {"html": False})
-    .enable(["table", "strikethrough"])
-    .disable(["reference", "image"])
-)
-_THEME = Theme({"markdown.block_quote": "dim", "markdown.code": "cyan"})  # Thinking is a quote.
+from .markdown import PARSER, aside, code_of
+
+_THEME = Theme({"markdown.block_quote": "none", "markdown.code": "cyan"})
 
 
 class _Code(CodeBlock):
@@ -51,23 +46,32 @@ class _Markdown(Markdown):
         "table_open": _Table,
     }
 
-    def __init__(self, tokens: list[Token]) -> None:
-        super().__init__("", hyperlinks=False)
+    def __init__(self, tokens: list[Token], style: str) -> None:
+        super().__init__("", style=style)
         self.parsed = tokens
-        for token in _inline(tokens):
-            if token.type == "softbreak":  # A model means its line ends.
-                token.type = "hardbreak"
+        for token in tokens:
+            if token.type == "fence":
+                token.info, token.content = code_of(token)
+            elif token.children:
+                token.children = list(_spelled_out(token.children))
 
 
 class Painter:
+    THINKING: Final = "~~~~~~~~thinking"
+    """What follows this fence is drawn dimmed."""
+
     def __init__(self, out: TextIO) -> None:
         self._console = Console(file=out, theme=_THEME, highlight=False)
         self.width, self.height = self._console.size
 
     def paint(self, markdown: str, *, plain: bool) -> list[str]:
         """One string for each row of the window, with no blank rows around them."""
-        console, tokens = self._console, _PARSER.parse(markdown)
-        picture = Text(markdown) if plain or self._too_wide(tokens) else _Markdown(tokens)
+        console, tokens, style = self._console, PARSER.parse(markdown), "none"
+        if markdown.startswith(f"{self.THINKING}\n") and len(tokens) == 1:
+            markdown, style = tokens[0].content, "dim"
+            tokens = PARSER.parse(markdown)
+        plain = plain or self._too_wide(tokens)
+        picture = Text(markdown, style) if plain else _Markdown(tokens, style)
         rows = [_trim(row) for row in console.render_lines(picture, pad=False)]
         filled = [number for number, row in enumerate(rows) if row]
         with console.capture() as capture:
@@ -85,8 +89,28 @@ class Painter:
         return False
 
 
-def _inline(tokens: Sequence[Token]) -> Iterator[Token]:
-    return (child for token in tokens for child in token.children or ())
+def _spelled_out(inline: Sequence[Token]) -> Iterator[Token]:
+    """With its line ends, which a model means, and each link's target after its label."""
+    links = []
+    for token in inline:
+        match token.type:
+            case "softbreak":
+                yield _text("\n")
+            case "text_special":
+                yield _text(token.content)
+            case "link_open":
+                links.append(token)
+            case "link_close":
+                yield _text(aside(links.pop(), linked=False))
+            case "image":
+                yield from _spelled_out(token.children or ())
+                yield _text(aside(token, linked=False))
+            case _:
+                yield token
+
+
+def _text(content: str) -> Token:
+    return Token("text", "", 0, content=content)
 
 
 def _trim(row: list[Segment]) -> list[Segment]:

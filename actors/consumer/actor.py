@@ -194,7 +194,7 @@ class Consumer:
         elif isinstance(given_up, Refused) and given_up.reason == "fatal":
             self._entry = evolve(self._entry, state="abandoned")
         await self._save()
-        if not given_up and self._typing_until > trio.current_time():
+        if not given_up and self._can.can_stop_typing and self._typing_until > trio.current_time():
             await self._stop_typing()
         return Delivery(
             self._entry.id,
@@ -210,11 +210,12 @@ class Consumer:
     async def _stop_typing(self) -> None:
         with trio.move_on_at(min(self._typing_until, trio.current_time() + _COURTESY_SECONDS)):
             turn = await self._budget.turn(self._entry.address.chat, self._can, Urgency.TYPING)
+            calling = not turn.banned
             try:
-                if not turn.banned:
+                if calling:
                     await self._call(turn, Typing(on=False))
             finally:
-                turn.end(called=True)
+                turn.end(called=calling)
 
     async def _save(self) -> None:
         if self._ledger is None:

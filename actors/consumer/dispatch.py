@@ -1,6 +1,5 @@
 """Turning a stream's events into its transcript: text, tool progress, and the mark of its end."""
 
-import json
 import re
 from collections.abc import Iterable
 from typing import Final, Literal
@@ -21,6 +20,7 @@ from kakehi.pipeline import (
     ToolFinished,
     ToolStarted,
 )
+from kakehi.pipeline.arguments import show_arguments
 from kakehi.platforms.adapter import Adapter, Capabilities, Thought
 
 from .options import DeliveryOptions
@@ -38,13 +38,30 @@ _STOP_MARKS: Final = {
     "cancelled": "Stopped.",
 }
 # A server's own words may name accounts, hosts or keys, so a chat's readers get ours instead.
-_FAILURE_MARKS: Final = {
-    "interrupted": "Incomplete: interrupted by a restart.",
-    "stall": "Incomplete: the model went silent.",
-    "truncated": "Incomplete: the answer was cut off.",
-    "too_large": "Incomplete: the answer is too long.",
-    "overloaded": "Incomplete: the model is overloaded. Try again soon.",
-    "rate_limit": "Incomplete: the model's rate limit was reached. Try again soon.",
+_CAUSES: Final = {
+    "interrupted": "interrupted by a restart.",
+    "stall": "the model went silent.",
+    "truncated": "the answer was cut off.",
+    "lost": "the answer was cut off.",
+    "too_large": "the answer is too long.",
+    "deadline": "the answer took too long.",
+    "overloaded": "the model is overloaded. Try again soon.",
+    "busy": "the other agent is busy. Try again soon.",
+    "rate_limit": "the model's rate limit was reached. Try again soon.",
+    "server": "the model's service failed. Try again soon.",
+    "connection": "the model could not be reached. Try again soon.",
+    "unreachable": "the other agent could not be reached. Try again soon.",
+    "context_overflow": "this conversation is too long for the model. Start a new one.",
+    "step_limit": "the model used all its steps. Ask it to go on.",
+    "auth": "the model's service refused the bot's key. Tell its owner.",
+    "unauthorized": "the other agent refused the bot's token. Tell its owner.",
+    "billing": "the model's account is out of credit. Tell the bot's owner.",
+    "bad_request": "the model's service refused the request.",
+    "bad_response": "the model's reply could not be read.",
+    "bad_format": "a stored or relayed message could not be read.",
+    "storage": "the bot's storage failed. Tell its owner.",
+    "loop": "the agents were asking each other in a circle.",
+    "hop_limit": "the question passed through too many agents.",
 }
 _BRIEF, _VERBOSE = 60, 600
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -116,7 +133,7 @@ class Dispatcher:
             case Failed(kind="blocked", message=notice) if notice.strip():
                 return _whole(notice)
             case Failed(kind=kind):
-                return _FAILURE_MARKS.get(kind, _STOP_MARKS["error"])
+                return f"Incomplete: {_CAUSES[kind]}" if kind in _CAUSES else _STOP_MARKS["error"]
         if self._stop_reason == "tool_use" and self._wanted_tool:
             return f"The model asked for the tool {self._wanted_tool}, which was not run."
         return _STOP_MARKS.get(self._stop_reason, "")
@@ -169,9 +186,12 @@ class Dispatcher:
         elif self._options.show_thinking and (text := self._spend(_whole(piece.text))):
             self._enter("thinking")
             begun = self._transcript.size > self._transcript.last_seam
-            quote = ("" if begun else "> ") + text.replace("\n", "\n> ")
+            if fence := self._capabilities.thinking_fence:
+                marked = text if begun else f"{fence}\n{text}"
+            else:
+                marked = ("" if begun else "> ") + text.replace("\n", "\n> ")
             card = Thought(text) if self._capabilities.native_thinking else None
-            self._transcript.add(quote, card)
+            self._transcript.add(marked, card)
 
     def _display(self, section: _Section, event: DisplayEvent, line: str) -> None:
         shown = self._adapter.describe(event, line)
@@ -197,8 +217,8 @@ class Dispatcher:
         self._last_tool = event.name
         if mode == "new" or not event.arguments:
             return "" if mode == "new" and repeated else f"⚙ {name}"
-        arguments = json.dumps(event.arguments, ensure_ascii=False, default=str)
-        return f"⚙ {name} {_code(arguments, _VERBOSE if mode == 'verbose' else _BRIEF)}"
+        length = _VERBOSE if mode == "verbose" else _BRIEF
+        return f"⚙ {name} {_code(show_arguments(event.arguments, length), length)}"
 
     def _enter(self, section: _Section) -> None:
         if section != self._section:

@@ -213,7 +213,8 @@ class Planner:
         if message:
             return self._revise(message, page.content, page.goal, now)
         if page.goal.carry is not None or self.mode in (Mode.EDIT, Mode.APPEND):
-            return _Step(Send(page.content, _new_key()), page.goal)
+            gap = self._transcript.gap(self._progress.start)
+            return _Step(Send(page.content, _new_key(), gap), page.goal)
         if self.mode is Mode.DRAFT and (page.content != self._shown or now >= self._draft_fades_at):
             return _Step(Draft(self._draft_id, page.content), page.goal)
         return self._skip(page, now)

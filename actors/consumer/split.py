@@ -23,8 +23,10 @@ _BETWEEN_LINES = [
     re.compile(r"\n(?=\S)" + _NO_ENDING, re.MULTILINE),
     re.compile(r"\n" + _NO_ENDING, re.MULTILINE),
 ]
+_CLOSERS = r"[\"'”’)\]」』）*_~`]{0,5}"
+_OPENERS = r"[\"'“‘(\[「『（¿¡*_~`]{0,5}"
 _WITHIN_A_LINE = [
-    re.compile(rf"(?:[.!?…][\"'”’)]? |[。！？]){_NO_MARKER}(?=\w)"),
+    re.compile(rf"(?:[.!?…]{_CLOSERS} |[。！？]{_CLOSERS}){_NO_MARKER}(?={_OPENERS}\w)"),
     re.compile(rf"[ \t]{_NO_MARKER}"),
 ]
 _NEAR = 80

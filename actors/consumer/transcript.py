@@ -10,6 +10,8 @@ from attrs import frozen
 from kakehi.pipeline import DisplayEvent
 from kakehi.platforms.adapter import Thought
 
+_NEAR = 40
+
 
 @frozen
 class _Card:
@@ -28,6 +30,7 @@ class Transcript:
     def __init__(self, text: str = "", seams: Iterable[int] = ()) -> None:
         self._text = io.StringIO(text, newline="")
         self._cards: deque[_Card] = deque()
+        self._section_start = 0
         self.seams = deque(seams)
         self.size = len(text)
         self.last_seam = self.seams[-1] if self.seams else 0
@@ -57,6 +60,15 @@ class Transcript:
         self._text.seek(start)
         return self._text.read(end - start)
 
+    def gap(self, at: int) -> int:
+        """How many blank lines a cut at `at` falls among. One stands before a section."""
+        if at == self._section_start:
+            return 1
+        before = self.read(max(at - _NEAR, self._section_start), at)
+        after = self.read(at, min(at + _NEAR, self.section_end))
+        blanks = before[len(before.rstrip()) :] + after.removesuffix(after.lstrip())
+        return max(blanks.count("\n") - 1, 0)
+
     def addition(self, start: int, end: int) -> tuple[str | DisplayEvent, int]:
         """The card at `start`, or else the text up to the next card; and where that ends."""
         cards = self._cards
@@ -73,4 +85,4 @@ class Transcript:
 
     def forget_seams(self, upto: int) -> None:
         while self.seams and self.seams[0] <= upto:
-            self.seams.popleft()
+            self._section_start = self.seams.popleft()

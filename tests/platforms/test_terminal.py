@@ -43,8 +43,9 @@ async def test_a_pipe_gets_the_exact_text_and_nothing_else(text):
 
 async def test_text_around_a_tool_call_does_not_run_together():
     out, err = io.StringIO(), io.StringIO()
-    await scripted("A.", BREAK, ToolStarted("1", "ls"), BREAK, "B.").into(to_terminal(out, err))
-    assert (out.getvalue(), err.getvalue()) == ("A.\n\nB.", "\n⚙ ls {}\n")
+    call = ToolStarted("1", "ls", {"all": True})
+    await scripted("A.", BREAK, call, BREAK, "B.").into(to_terminal(out, err))
+    assert (out.getvalue(), err.getvalue()) == ("A.\n\nB.", '\n⚙ ls {"all": true}\n')
 
 
 async def test_a_closed_pipe_ends_the_run_quietly():
@@ -58,7 +59,23 @@ async def test_a_closed_pipe_ends_the_run_quietly():
 async def test_an_answer_taller_than_the_window_is_shown_once(tty):
     lines = [f"    x{n} = {n}\n" for n in range(40)]
     await scripted("**Code**:\n```py\n", *over(0.4, lines), "```").into(to_terminal(tty))
-    assert [row for row in tty.rows() if row] == ["Code:", *(line[:-1] for line in lines)]
+    assert tty.rows() == ["Code:", "", *(line[:-1] for line in lines)]
+
+
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+@pytest.mark.parametrize("fence", ["", "```\n"])
+async def test_a_seam_keeps_the_blank_lines_that_were_written(tty, fence, gap):
+    text = gap.join(f"line {n}" for n in range(40))
+    await scripted(fence + text, BREAK, "Next.").into(to_terminal(tty))
+    assert "\n".join(tty.rows()) == text + "\n\nNext."
+
+
+async def test_thinking_is_dimmed_in_every_windowful_and_a_quote_is_not(tty):
+    await scripted(ThinkingDelta("hm " * 400), "> quoted").into(to_terminal(tty))
+    dimmed = "".join(re.findall(r"\x1b\[2m([^\x1b]*)", tty.getvalue()))
+    assert dimmed.count("hm") == tty.getvalue().count("hm")
+    assert " ".join(tty.rows()).split() == ["hm"] * 400 + ["▌", "quoted"]
+    assert "quoted" not in dimmed
 
 
 @pytest.mark.parametrize(
@@ -66,6 +83,10 @@ async def test_an_answer_taller_than_the_window_is_shown_once(tty):
     [
         "<div>keep</div>",
         "[a]: http://keep",
+        "![a](keep)",
+        '[a](b "keep")',
+        "```sh keep\nls",
+        "|a|\n|-|\n|b|keep|",
         "\x1b]0;keep\x07 \x9b2J &#27;[2J",
         "> " * 40 + "keep",
         "|a" * 30 + "|\n" + "|-" * 30 + "|\n|keep|",

@@ -241,7 +241,7 @@ async def test_tools_are_native_cards_in_a_growing_message(autojump_clock):
         (["A", Finish("length")], ["A\n\n[Incomplete: the model reached its token limit.]"]),
         ([Finish("refusal")], ["[The model declined to go on.]"]),
         (["```\nx", ValueError("secret")], ["```\nx\n```\n\n[Incomplete: something went wrong.]"]),
-        ([KakehiError("auth", "key sk-1 is bad")], ["[Incomplete: something went wrong.]"]),
+        ([KakehiError("odd", "key sk-1 is bad")], ["[Incomplete: something went wrong.]"]),
         ([KakehiError("blocked", "Not *that*.")], [r"[Not \*that\*.]"]),
         ([Commentary("*Hm.*"), Notice("*Hi*"), "A"], ["*Hm.*", r"\*Hi\*", "A"]),
         (["A\ud83d", 2.0, "\ude00 \ud83d"], ["A😀 \ufffd"]),
@@ -323,3 +323,40 @@ async def test_a_cancelled_task_with_no_ledger_leaves_no_cursor(chat, autojump_c
     with trio.move_on_after(4.9):
         await play(chat, *over(20, words(20)))
     assert chat.screen() == ["".join(words(5)) + "\n\n[Stopped.]"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    {
+        "context_overflow": "too long for the model",
+        "step_limit": "all its steps",
+        "auth": "refused the bot's key",
+        "billing": "out of credit",
+        "connection": "could not be reached",
+        "bad_format": "could not be read",
+        "storage": "storage failed",
+        "loop": "in a circle",
+        "hop_limit": "too many agents",
+    }.items(),
+)
+async def test_a_failures_mark_gives_its_cause_in_our_own_words(chat, kind, words, autojump_clock):
+    await play(chat, KakehiError(kind, "account 42"))
+    [mark] = chat.screen()
+    assert mark.startswith("[Incomplete: ")
+    assert words in mark
+    assert "42" not in mark
+
+
+@pytest.mark.parametrize("can_stop", [True, False])
+async def test_typing_that_cannot_be_stopped_costs_no_call(can_stop, autojump_clock):
+    chat = chat_with(chat_rate=Rate(1, 1), typing_seconds=5, can_stop_typing=can_stop)
+    await play(chat, 2.0, "Hello.")
+    assert any(call.write == Typing(on=False) for call in chat.calls) == can_stop
+    assert (trio.current_time() > 3) == can_stop
+
+
+async def test_arguments_of_any_shape_make_a_short_line(chat, autojump_clock):
+    arguments = {(1, 2): "no key for JSON"}
+    arguments["again"] = arguments
+    await play(chat, ToolStarted("1", "f", arguments), "Done.", tool_progress="all")
+    assert chat.screen() == ["⚙ `f` `" + ('{"again": ' * 6)[:59] + "…`", "Done."]
