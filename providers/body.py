@@ -1,19 +1,15 @@
-"""Reading a response's body at the pace of whoever is waiting for it."""
+"""Sending a response's body on, and noticing when it stalls."""
 
 import math
-import ssl
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
-from functools import partial
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import httpx
 import trio
 
 from kakehi.pipeline import Outbox, open_tasks
 
-from .pacing import Pacer
-
-_streams = trio.lowlevel.RunVar("kakehi.providers.streams", 0)
+from .connection import paced
 
 
 @asynccontextmanager
@@ -34,32 +30,26 @@ async def open_chunks(response: httpx.Response) -> AsyncIterator[AsyncIterator[b
 
 
 class BodyReader:
-    """Sends a body on, one item for each read of the socket, and pauses when that is drained.
-
-    httpx gives a chunk at a time and TLS a record at a time, and neither says whether more is at
-    hand. Only the socket knows, so for the length of one response this stands in for its `recv`.
-    """
+    """Sends one item for each read of the connection, or for each chunk if there is none."""
 
     def __init__(self, out: Outbox[bytes], idle_timeout: float) -> None:
         self._out = out
         self._idle_timeout = idle_timeout
         self._waiting_since = math.inf
         self._chunks: list[bytes] = []
-        self._at_socket = False
         self.has_sent = False
 
     async def pump(self, response: httpx.Response) -> None:
-        """Raises `httpx.HTTPError`, once all that came before it has been sent."""
+        """Raises `httpx.HTTPError` or `OSError`, once all that came before it has been sent."""
         keep = self._chunks.append
         self._waiting_since = trio.current_time()
         try:
             async with open_tasks() as tasks, open_chunks(response) as chunks:
                 tasks.start_soon(self._watch_for_stall)
-                with ExitStack() as undo:
-                    self._stand_in(response, undo)
+                with paced(response, self._out, self._send) as is_paced:
                     async for chunk in chunks:
                         keep(chunk)
-                        if not self._at_socket:
+                        if not is_paced:
                             await self._send()
                 tasks.cancel_scope.cancel()
         finally:
@@ -82,43 +72,3 @@ class BodyReader:
         if rest_until:
             await trio.sleep_until(rest_until)
         self._waiting_since = trio.current_time()
-
-    def _stand_in(self, response: httpx.Response, undo: ExitStack) -> None:
-        network = response.extensions.get("network_stream")
-        socket = network and network.get_extra_info("socket")
-        if not network or not socket or response.http_version == "HTTP/2":  # Which is shared.
-            return
-        recv, pacer = socket.recv, Pacer(trio.current_time())
-
-        async def paced_recv(size: int) -> bytes:
-            self._at_socket = True
-            if pacer.drained and (pace := self._out.pace):
-                await self._send(pacer.wake_time(pace, _streams.get(), trio.current_time()))
-            else:
-                await self._send()
-            data: bytes = await recv(size)
-            pacer.note_read(len(data), size)
-            return data
-
-        socket.recv = paced_recv
-        undo.callback(delattr, socket, "recv")
-        if tls := network.get_extra_info("ssl_object"):
-            network.read = partial(_read_all_records, network.read, tls)
-            undo.callback(delattr, network, "read")
-        _streams.set(_streams.get() + 1)
-        undo.callback(lambda: _streams.set(_streams.get() - 1))
-
-
-async def _read_all_records(
-    read: Callable[[int, float | None], Awaitable[bytes]],
-    tls: ssl.SSLObject,
-    max_bytes: int,
-    timeout: float | None = None,  # noqa: ASYNC109
-) -> bytes:
-    """Every TLS record that is here already. One read for each would triple an event's cost."""
-    data = await read(max_bytes, timeout)
-    # Whatever stops this, trio's next read meets it again.
-    with suppress(ssl.SSLError):
-        while 0 < len(data) < max_bytes and (record := tls.read(max_bytes - len(data))):
-            data += record
-    return data

@@ -8,7 +8,7 @@ import hashlib
 import logging
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from attrs import evolve, frozen
@@ -163,27 +163,27 @@ def _repair_turn(
     turn: AssistantMessage, model: Model, rules: Rules, ids: _ToolIds, stranded: set[object]
 ) -> AssistantMessage:
     same_api = turn.api == model.api
+    kept: list[Block] = []
+    for block in turn.content:
+        if block.native and not same_api:
+            block = evolve(block, native={})
+        match block:
+            case Text() if block.text.strip() or "thoughtSignature" in block.native:
+                kept.append(block)
+            case Thinking() if same_api and turn.model == model.id and rules.takes_thinking(block):
+                kept.append(block)
+            case ToolCall(call_id, name, arguments, complete, native):
+                arguments = arguments if complete else {}
+                kept.append(
+                    ToolCall(ids.claim(call_id), _plain_name(name), arguments, True, native)
+                )
+            case Opaque(native) if native and native.get("id") not in stranded:
+                kept.append(block)
 
-    def kept() -> Iterator[Block]:
-        for block in turn.content:
-            block = block if same_api else evolve(block, native={})
-            match block:
-                case Text(text, native) if text.strip() or "thoughtSignature" in native:
-                    yield block
-                case Thinking() if same_api and turn.model == model.id:
-                    if rules.takes_thinking(block):
-                        yield block
-                case ToolCall(call_id, name, arguments, complete, native):
-                    arguments = arguments if complete else {}
-                    yield ToolCall(ids.claim(call_id), _plain_name(name), arguments, True, native)
-                case Opaque(native) if native and native.get("id") not in stranded:
-                    yield block
-
-    content = tuple(kept())
-    ends_in_thought = content and is_sealed(content[-1]) and turn.stop_reason != "pause"
-    if content != tuple(turn.content) or ends_in_thought:
-        content = tuple(block for block in content if not is_sealed(block))
-    return evolve(turn, content=content)
+    ends_in_thought = kept and is_sealed(kept[-1]) and turn.stop_reason != "pause"
+    if kept == list(turn.content) and not ends_in_thought:
+        return turn
+    return evolve(turn, content=tuple(block for block in kept if not is_sealed(block)))
 
 
 def _describe(before: Sequence[Message], after: Sequence[Message]) -> str:

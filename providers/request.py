@@ -6,11 +6,12 @@ from itertools import groupby
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
 from attrs import field, frozen
 
 from kakehi.pipeline import AssistantMessage, Image, Json, KakehiError, Message, ToolResult
 
-from .surrogates import mend
+from .surrogates import Verbatim, mend
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
@@ -74,16 +75,21 @@ def data_url(image: Image) -> str:
 
 def to_json(value: object) -> str:
     """The same text for the same value, as caches and signatures need."""
-    try:
-        text = _dumps(value)
-        text.encode()
-    except ValueError:
-        return _dumps(mend(value))
-    return text
+    return encode(value).decode()
 
 
-def encode(body: Json) -> bytes:
+def encode(value: object) -> bytes:
     try:
-        return to_json(body).encode(errors="backslashreplace")  # Which is JSON's escape too.
+        try:
+            return msgspec.json.encode(value, enc_hook=_plain)
+        except UnicodeEncodeError:
+            # A surrogate that is left is in signed text. This handler writes it as JSON would.
+            return _dumps(mend(value)).encode(errors="backslashreplace")
     except (TypeError, ValueError, RecursionError) as error:
         raise KakehiError("bad_request", f"The request cannot be JSON: {error}.") from error
+
+
+def _plain(value: object) -> str:
+    if not isinstance(value, Verbatim):
+        raise TypeError(f"it holds a value of type {type(value).__name__}")
+    return str(value)

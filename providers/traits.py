@@ -1,6 +1,7 @@
 """What each model family accepts. A model that is not listed gets cautious defaults."""
 
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Final, Literal
 
 from attrs import evolve, frozen
@@ -65,8 +66,10 @@ _TABLE: Final[list[tuple[str, Traits]]] = [
 def add_traits(pattern: str, traits: Traits) -> None:
     """Describe the models in whose ids the shell-style `pattern` occurs. The latest entry wins."""
     _TABLE.insert(0, (pattern, traits))
+    traits_of.cache_clear()
 
 
+@lru_cache
 def traits_of(model_id: str) -> Traits:
     def plain(name: str) -> str:  # Routers write 4.5 where vendors write 4-5.
         return name.lower().replace(".", "-")

@@ -1,13 +1,15 @@
 """What every Python client does: warm up, read, check the text, and print its own CPU time.
 
-A client is an async function of a base URL and a callback for each piece of text. It returns the
-whole text, or the tool's argument.
+A client is an async function of a base URL, a callback for each piece of text, and perhaps a
+history in its own form. It returns the whole text, or the tool's argument.
 """
 
+import gc
 import json
 import re
 import statistics
 import time
+from functools import partial
 
 WORD = " token"
 STREAMS = 50
@@ -17,15 +19,27 @@ def report(cpu, events, **more):
     print(json.dumps({"cpu": cpu / events * 1e6, **more}))
 
 
+async def least_cpu(work, expected, runs=3):
+    times = []
+    for _ in range(runs):
+        gc.collect()
+        began = time.process_time()
+        text = await work()
+        times.append(time.process_time() - began)
+        assert text in (expected, None), text[:200]
+    return min(times)
+
+
 async def burst(read, url, kind, count):
     await read(f"{url}/{kind}/10", len)
-    times = []
-    for _ in range(3):
-        began = time.process_time()
-        text = await read(f"{url}/{kind}/{count}", len)
-        times.append(time.process_time() - began)
-        assert text in (WORD * count, None), text[:200]
-    report(min(times), count)
+    work = partial(read, f"{url}/{kind}/{count}", len)
+    report(await least_cpu(work, WORD * count, 3 if count < 100_000 else 1), count)
+
+
+async def history(read, url, turns, request):
+    """The server answers with a word for each question that reached it."""
+    work = partial(read, f"{url}/history/1", len, request)
+    print(json.dumps({"ms": await least_cpu(work, WORD * turns, 4) * 1e3}))
 
 
 async def live(read, url, count, gather, sleep):
@@ -44,6 +58,7 @@ async def live(read, url, count, gather, sleep):
 
     await gather(*(one(number, 20) for number in range(STREAMS)))
     firsts.clear(), ends.clear()
+    gc.collect()
     began = time.process_time()
     await gather(*(one(number, count) for number in range(STREAMS)))
     cpu = time.process_time() - began
@@ -55,9 +70,11 @@ async def live(read, url, count, gather, sleep):
     )
 
 
-async def run(read, arguments, gather, sleep):
+async def run(read, arguments, gather, sleep, load_history):
     url, kind, count = arguments
     if kind == "live":
         await live(read, url, int(count), gather, sleep)
+    elif kind == "history":
+        await history(read, url, int(count), load_history(int(count)))
     else:
         await burst(read, url, kind, int(count))

@@ -11,11 +11,12 @@ from kakehi.pipeline import Context, Fold, TextDelta
 from kakehi.providers import Model, Options, find_api
 
 from . import measure
+from .history import conversation
 
 
-async def kakehi(api, pace, url, on_text):
+async def kakehi(api, pace, url, on_text, context="hi"):
     fold = Fold()
-    async with generate(Model("m", api, url, api_key="dummy"), "hi").open(pace=pace) as run:
+    async with generate(Model("m", api, url, api_key="dummy"), context).open(pace=pace) as run:
         async for first in run:
             for event in (first, *run.ready()):
                 fold.add(event)
@@ -35,7 +36,7 @@ async def floor(api, _pace, url, _on_text):
         httpx.AsyncClient(verify=False) as client,
         client.stream("POST", request.url, json={}) as response,
     ):
-        async for chunk in response.aiter_bytes():
+        async for chunk in response.stream:
             if buffer:
                 buffer.add_data(chunk)
                 list(buffer)
@@ -52,4 +53,4 @@ async def gather(*coroutines):
 
 client, api, pace, *arguments = sys.argv[1:]
 read = partial({"kakehi": kakehi, "floor": floor}[client], api, float(pace))
-trio.run(measure.run, read, arguments, gather, trio.sleep)
+trio.run(measure.run, read, arguments, gather, trio.sleep, partial(conversation, api))

@@ -1,12 +1,18 @@
-"""`python -m benchmarks.providers.peers CLIENT URL KIND COUNT`: each SDK, as its manual uses it."""
+"""`python -m benchmarks.providers.peers CLIENT URL KIND COUNT`: each SDK, as its manual uses it.
+
+A history comes from the file that HISTORY names, as the body of a request.
+"""
 
 import asyncio
+import json
+import os
 import sys
 from functools import cache
+from pathlib import Path
 
 from . import measure
 
-ASK = [{"role": "user", "content": "hi"}]
+ASK = {"messages": [{"role": "user", "content": "hi"}]}
 
 
 @cache
@@ -16,9 +22,9 @@ def anthropic_client():
     return AsyncAnthropic(api_key="dummy")
 
 
-async def anthropic(url, on_text):
+async def anthropic(url, on_text, ask=ASK):
     messages = anthropic_client().with_options(base_url=url).messages
-    async with messages.stream(model="m", max_tokens=1000, messages=ASK) as stream:
+    async with messages.stream(model="m", max_tokens=1000, **ask) as stream:
         async for text in stream.text_stream:
             on_text(text)
         block = (await stream.get_final_message()).content[0]
@@ -48,7 +54,7 @@ def openai_client():
 
 async def completions(url, _on_text):
     client = openai_client().with_options(base_url=url)
-    async with client.chat.completions.stream(model="m", messages=ASK) as stream:
+    async with client.chat.completions.stream(model="m", **ASK) as stream:
         return (await stream.get_final_completion()).choices[0].message.content
 
 
@@ -59,15 +65,15 @@ async def responses(url, _on_text):
 
 
 # The bare iterators build no message, and cost less.
-async def bare_completions(url, _on_text):
+async def bare_completions(url, _on_text, ask=ASK):
     client = openai_client().with_options(base_url=url)
-    chunks = await client.chat.completions.create(model="m", messages=ASK, stream=True)
+    chunks = await client.chat.completions.create(model="m", stream=True, **ask)
     return "".join([chunk.choices[0].delta.content or "" async for chunk in chunks])
 
 
-async def bare_responses(url, _on_text):
+async def bare_responses(url, _on_text, ask=None):
     client = openai_client().with_options(base_url=url)
-    events = await client.responses.create(model="m", input="hi", stream=True)
+    events = await client.responses.create(model="m", stream=True, **ask or {"input": "hi"})
     return "".join([e.delta async for e in events if e.type == "response.output_text.delta"])
 
 
@@ -78,8 +84,11 @@ def gemini_client(url):
     return genai.Client(api_key="dummy", http_options={"base_url": url})
 
 
-async def gemini(url, _on_text):
-    chunks = await gemini_client(url).aio.models.generate_content_stream(model="m", contents="hi")
+async def gemini(url, _on_text, ask=None):
+    ask = ask or {"contents": "hi", "tools": None}
+    chunks = await gemini_client(url).aio.models.generate_content_stream(
+        model="m", contents=ask["contents"], config={"tools": ask["tools"]}
+    )
     return "".join([chunk.text or "" async for chunk in chunks])
 
 
@@ -91,13 +100,21 @@ def bedrock_client(url):
     return Session().create_client("bedrock-runtime", "us-east-1", endpoint_url=url, **keys)
 
 
-async def bedrock(url, _on_text):
-    messages = [{"role": "user", "content": [{"text": "hi"}]}]
-    events = bedrock_client(url).converse_stream(modelId="m", messages=messages)["stream"]
+async def bedrock(url, _on_text, ask=None):
+    ask = ask or {"messages": [{"role": "user", "content": [{"text": "hi"}]}]}
+    events = bedrock_client(url).converse_stream(modelId="m", **ask)["stream"]
     return "".join(
         e["contentBlockDelta"]["delta"]["text"] for e in events if "contentBlockDelta" in e
     )
 
 
+def load_history(_turns):
+    body = json.loads(Path(os.environ["HISTORY"]).read_bytes())
+    return {
+        name: body[name]
+        for name in body.keys() - {"model", "stream", "stream_options", "max_tokens"}
+    }
+
+
 client, *arguments = sys.argv[1:]
-asyncio.run(measure.run(globals()[client], arguments, asyncio.gather, asyncio.sleep))
+asyncio.run(measure.run(globals()[client], arguments, asyncio.gather, asyncio.sleep, load_history))

@@ -1,7 +1,8 @@
 """A loopback server for every API, with one HTTP chunk per event, shaped as the services send them.
 
 The path begins `/text/N`, `/tool/N` or `/live/N`, for N deltas. Live ones come 40 a second, and
-the first and the last hold the time at which they were sent.
+the first and the last hold the time at which they were sent. `/history/1` gives one delta, with a
+word for each question in the request.
 """
 
 import asyncio
@@ -147,7 +148,7 @@ async def serve(reader, writer):
         while True:
             start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
             headers = dict(line.lower().split(": ", 1) for line in lines if ": " in line)
-            await reader.readexactly(int(headers["content-length"]))
+            body = await reader.readexactly(int(headers["content-length"]))
             path = start.split()[1]
             _, kind, count, _ = path.split("/", 3)
             wire = next(wire for end, wire in WIRES.items() if end in path)
@@ -159,6 +160,9 @@ async def serve(reader, writer):
             )
             if kind == "live":
                 await live(int(count), writer)
+            elif kind == "history":
+                head, delta, tail = wire(text := WORD * body.count(b"Question "))
+                writer.write(chunked(*head, delta(text), *tail) + END)
             else:
                 writer.write(burst(wire, kind, int(count)))
             await writer.drain()

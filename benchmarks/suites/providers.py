@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -15,7 +14,10 @@ from unittest import mock
 
 import trustme
 
+from kakehi.providers import Model, Options, find_api
+
 from ..harness import CACHE, ROOT, Result, measure, peer_python, serving
+from ..providers.history import conversation
 from ..providers.measure import WORD
 
 ANTHROPIC = "anthropic-messages"
@@ -28,6 +30,7 @@ SDKS = {
 }
 BURST, LIVE = 30_000, 240
 CPU = "CPU µs per event"
+LINEAR = 10 / 12
 SERVER = (sys.executable, "-m", "benchmarks.providers.server")
 
 
@@ -69,8 +72,8 @@ def bursts(url: str) -> Iterator[Result]:
     for api, (client, sdk) in SDKS.items():
         mine, theirs = ours(*work, api=api)["cpu"], peer(client, *work)["cpu"]
         floor = ours(*work, api=api, client="floor")["cpu"]
-        # Where the libraries beneath us cost a quarter of the SDK, they are the yardstick.
-        out_of_reach = api != ANTHROPIC and floor * 4 > theirs
+        # Where the libraries beneath us take most of that quarter, they are the yardstick.
+        out_of_reach = api != ANTHROPIC and floor * 1.5 > theirs / 4
         yield Result(f"Burst, {api}", CPU, mine, sdk, theirs, None if out_of_reach else 4)
         beneath = "httpx and botocore's framing" if client == "bedrock" else "httpx alone"
         yield Result(f"Burst, {api}", CPU, mine, beneath, floor, 1 / 1.5 if out_of_reach else None)
@@ -83,42 +86,59 @@ def bursts(url: str) -> Iterator[Result]:
             yield from command_line(url, theirs)
 
 
-def child_cost(*command: object) -> tuple[float, float, bytes]:
-    """The least CPU and wall seconds of five runs, and the output."""
-    runs = []
+def child_cost(*command: object) -> tuple[float, bytes]:
+    """The least CPU seconds of five runs, and the output."""
+    environment = os.environ | {"ANTHROPIC_API_KEY": "dummy"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # The peers were compiled when installed.
+    arguments, times = list(map(str, command)), []
     for _ in range(5):
-        before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        done = subprocess.run(
-            list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=True
-        )
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        runs.append((sum(after[:2]) - sum(before[:2]), time.perf_counter() - began))
-    return min(cpu for cpu, _ in runs), min(wall for _, wall in runs), done.stdout
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        output = subprocess.check_output(arguments, stdin=subprocess.DEVNULL, env=environment)
+        times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2]))
+    return min(times), output
 
 
 def command_line(url: str, sdk_burst: float) -> Iterator[Result]:
-    def ask(count: int, output: str) -> tuple[float, float]:
+    def ask(count: int, output: str) -> float:
         flags = ("--base-url", f"{url}/text/{count}", "--model", "m", "--output", output, "hi")
-        cpu, wall, printed = child_cost(Path(sys.executable).with_name("kakehi"), "ask", *flags)
+        cpu, printed = child_cost(Path(sys.executable).with_name("kakehi"), "ask", *flags)
         text = json.loads(printed)["content"][0]["text"] if output == "json" else printed.decode()
         assert text.split() == (WORD * count).split()
-        return cpu, wall
+        return cpu
 
+    importing, _ = child_cost(sdk_python(), "-c", "import anthropic")
     for output in ("json", "text"):
-        (small, wall), (large, _) = ask(1, output), ask(BURST + 1, output)
-        work = f"Burst through `kakehi ask --output {output}`, less its start"
+        small, large = ask(1, output), ask(BURST + 1, output)
+        command = f"`kakehi ask --output {output}`"
+        work = f"Burst through {command}, less its start"
         yield Result(work, CPU, (large - small) / BURST * 1e6, "anthropic SDK", sdk_burst, 4)
-    _, importing, _ = child_cost(sdk_python(), "-c", "import anthropic")
-    yield Result(
-        "A whole short `kakehi ask`", "ms", wall * 1e3, "importing the SDK", importing * 1e3, 4
-    )
+        work = f"A one-word answer through {command}, start to exit"
+        yield Result(work, "CPU ms", small * 1e3, "importing the SDK", importing * 1e3, 4)
 
 
 def tool_arguments(url: str) -> Iterator[Result]:
-    small, large = (ours(url, "tool", count)["cpu"] for count in (1_500, 15_000))
-    work = "Tool arguments in 15,000 fragments"
-    yield Result(work, CPU, large, "Kakehi, in 1,500", small, 10 / 12)
-    yield Result(work, CPU, large, "anthropic SDK", peer("anthropic", url, "tool", 15_000)["cpu"])
+    cpu = {count: ours(url, "tool", count)["cpu"] for count in (1_500, 15_000, 175_000)}
+    work = "Tool arguments of 90 KB, in 15,000 fragments"
+    yield Result(work, CPU, cpu[15_000], "Kakehi, in 1,500", cpu[1_500], LINEAR)
+    sdk = peer("anthropic", url, "tool", 15_000)["cpu"]
+    yield Result(work, CPU, cpu[15_000], "anthropic SDK", sdk)
+    work = "Tool arguments of 1 MB, in 175,000 fragments"
+    yield Result(work, CPU, cpu[175_000], "Kakehi, in 15,000", cpu[15_000], LINEAR)
+
+
+def histories(url: str) -> Iterator[Result]:
+    """Each SDK is handed the body that we build, so it has no history to repair or convert."""
+    for api, (client, sdk) in SDKS.items():
+        short, long = (ours(url, "history", turns, api=api)["ms"] for turns in (200, 2_000))
+        model = Model("m", api, url, api_key="dummy")
+        body = find_api(api).build(model, conversation(api, 2_000), Options()).body
+        with tempfile.NamedTemporaryFile() as file, mock.patch.dict(os.environ, HISTORY=file.name):
+            Path(file.name).write_text(json.dumps(body))
+            client = f"bare_{client}" if api.startswith("openai") else client
+            theirs = peer(client, url, "history", 2_000)["ms"]
+        work = f"A call with 2,000 turns of history, {api}"
+        yield Result(work, "CPU ms", long, "Kakehi, ten calls with 200", short * 10, LINEAR)
+        yield Result(work, "CPU ms", long, sdk, theirs)
 
 
 def live(url: str, others: dict[str, str]) -> Iterator[Result]:
@@ -159,5 +179,6 @@ def run() -> Iterator[Result]:
     with serving(*SERVER) as url:
         yield from bursts(url)
         yield from tool_arguments(url)
+        yield from histories(url)
         yield from live(url, other_peers())
     yield from live_over_tls()

@@ -14,6 +14,7 @@ from .messages import convert
 VERSION: Final = "2023-06-01"  # Compatible servers know no later one.
 _CHOICES: Final = {"auto": "auto", "none": "none", "required": "any"}
 _MARKABLE: Final = ("text", "image", "document", "tool_use", "tool_result")
+_HOLDERS: Final = {"system", "tools", "messages", "content"}
 
 
 def build(model: Model, context: Context, options: Options) -> Request:
@@ -81,5 +82,7 @@ def _markers_in(value: object) -> int:
         return sum(map(_markers_in, value))
     if not isinstance(value, dict):
         return 0
-    inner = (value.get(key) for key in ("system", "tools", "messages", "content"))
-    return bool(value.get("cache_control")) + sum(map(_markers_in, inner))
+    found = int(bool(value.get("cache_control")))
+    for key in value.keys() & _HOLDERS:
+        found += _markers_in(value[key])
+    return found
