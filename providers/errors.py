@@ -54,6 +54,11 @@ def server_error(body: Any, status: int | None = None) -> KakehiError:
     return KakehiError(kind, f"HTTP {status}: {words}" if status else words)
 
 
+def words_in(body: Any) -> str:
+    """The message in `body`, if it reads like an error."""
+    return _read(body)[0]
+
+
 def _read(body: Any) -> tuple[str, list[str]]:
     """The message, and every code or name that comes with it."""
     words, names = "", []
@@ -64,7 +69,7 @@ def _read(body: Any) -> tuple[str, list[str]]:
         details = body["details"] if isinstance(body.get("details"), dict) else {}
         labels = (*map(body.get, ("type", "code", "status", "__type")), details.get("error_code"))
         names += [str(label) for label in labels if isinstance(label, str | int)]
-        said = (body.get(key) for key in ("message", "Message", "detail", "msg"))
+        said = (body.get(key) for key in ("message", "Message", "originalMessage", "detail", "msg"))
         words = next((str(text) for text in said if text), words)
         if isinstance(extra := body.get("metadata"), dict) and extra.get("raw"):
             words += f": {extra['raw']}"  # A router keeps its upstream's words here.

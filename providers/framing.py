@@ -1,12 +1,9 @@
 """Cutting a response's body into events, whatever its content type claims."""
 
 from collections.abc import Iterable, Iterator
-from typing import Final
 
 from kakehi.pipeline import KakehiError, ServerEvent, SSEDecoder
 from kakehi.pipeline.arguments import parse_arguments
-
-_KEPT: Final = 4096
 
 
 def frame(name: str, data: str) -> ServerEvent:
@@ -17,35 +14,37 @@ def too_large(limit: int) -> KakehiError:
     return KakehiError("too_large", f"The server sent an event over the limit of {limit:,} bytes.")
 
 
+class _Events(SSEDecoder):
+    """Gemini and llama.cpp break off a stream with an error that is no `data` line."""
+
+    def _read_lines(self, raw: str) -> ServerEvent | None:
+        if event := super()._read_lines(raw):
+            return event
+        text = raw.strip()
+        if text.startswith("error:"):
+            return frame("error", text.removeprefix("error:"))
+        return frame("error", text) if (parse_arguments(text) or {}).get("error") else None
+
+
 class TextFraming:
     """Server-sent events. A body that is none, such as plain JSON or a web page, is one event."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._events = SSEDecoder(limit)
+        self._events = _Events(limit)
         self._opening: bytearray | None = bytearray()  # All of the body, until an event comes.
-        self._tail = b""
 
     def feed(self, chunk: bytes) -> Iterable[ServerEvent]:
-        self._tail = (self._tail + chunk[-_KEPT:])[-_KEPT:]
         if self._opening is None:
             return self._events.feed(chunk)
         return self._feed_opening(self._opening, chunk)
 
-    def flush(self) -> Iterator[ServerEvent]:
-        # Some servers leave out the last blank line. JSON shows whether the event was whole.
+    def flush(self) -> Iterable[ServerEvent]:
+        # Some servers leave out the last blank line.
         last = list(self._events.feed(b"\n\n"))
-        for event in last:
-            last_line = event.data.rpartition("\n")[2]
-            if last_line == "[DONE]" or parse_arguments(last_line) or parse_arguments(event.data):
-                yield event
         if self._opening is not None and not last:
-            yield frame("body", self._opening.decode("utf-8-sig", "replace").strip())
-            return
-        # Gemini breaks off a stream with an error that is bare JSON.
-        trailer = self._tail.replace(b"\r", b"").strip().rpartition(b"\n\n")[2]
-        if "error" in (parse_arguments(text := trailer.decode(errors="replace")) or ()):
-            yield frame("error", text)
+            return [frame("body", self._opening.decode("utf-8-sig", "replace").strip())]
+        return filter(_is_whole, last)
 
     def _feed_opening(self, opening: bytearray, chunk: bytes) -> Iterator[ServerEvent]:
         opening += chunk
@@ -54,3 +53,10 @@ class TextFraming:
             yield event
         if self._opening is not None and len(opening) > self._limit:
             raise too_large(self._limit)
+
+
+def _is_whole(event: ServerEvent) -> bool:
+    last_line = event.data.rpartition("\n")[2]
+    if event.event == "error" or last_line == "[DONE]":
+        return True
+    return bool(parse_arguments(last_line) or parse_arguments(event.data))

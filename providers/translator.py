@@ -14,7 +14,7 @@ from kakehi.pipeline import ErrorInfo, Json, KakehiError, ServerEvent, StopReaso
 from kakehi.pipeline import events as ev
 from kakehi.pipeline.arguments import parse_arguments
 
-from .errors import server_error, shorten
+from .errors import server_error, shorten, words_in
 from .model import Model, conceal
 from .options import Options
 from .surrogates import LONE, REPLACED, join_pairs, mend
@@ -26,6 +26,8 @@ THINKING: Final = ev.ThinkingDelta
 ARGUMENTS: Final = ev.ToolCallDelta
 
 _GAP = re.compile(r"\s*")
+# An event that has lost either end is damaged, and must not pass for a keep-alive.
+_LIKE_JSON = re.compile(r"[\[\s]*\{|[^:<].*\}\Z", re.DOTALL).match
 
 
 @define
@@ -62,9 +64,9 @@ class Translator(ABC):
         self.started = False
         self.blocks: dict[Hashable, OpenBlock] = {}
         self.block_count = 0
+        self.totals: Json = {}
         self._events: list[ev.ModelEvent] = []
         self._call_ids: set[str] = set()
-        self._totals: Json = {}
         self._stray = ""
         self._mending = False
 
@@ -107,13 +109,14 @@ class Translator(ABC):
 
     def shortfall(self) -> KakehiError:
         """The error for a body that ended before the answer was whole."""
-        if self._stray and not self.started:
-            return KakehiError(
-                "bad_response",
-                f"The server sent no {self.model.api} stream. Check the base URL and the API. "
-                f"It sent: {self._quote(self._stray)}",
-            )
-        return KakehiError("truncated", "The stream ended before the answer was complete.")
+        if self.started or not self._stray:
+            return KakehiError("truncated", "The stream ended before the answer was complete.")
+        said = words_in(parse_arguments(self._stray)) or self._stray
+        return KakehiError(
+            "bad_response",
+            f"The server sent no {self.model.api} stream. Check the base URL and the API. "
+            f"It said: {self._quote(said)}",
+        )
 
     def finish(self, error: ErrorInfo | None = None) -> None:
         """Close what is open, and make the closing event."""
@@ -136,26 +139,22 @@ class Translator(ABC):
             )
 
     def note_usage(self, totals: object) -> None:
-        """Take the API's usage object. Totals only grow, so a null or a zero erases nothing."""
+        """Take the API's usage object. Servers put null or zero for a count that they lack."""
         if isinstance(totals, dict):
-            for name, value in totals.items():
-                if value:
-                    self._totals[name] = value
+            self.totals.update({name: value for name, value in totals.items() if value})
 
     def tokens(self, *path: str) -> int:
         """A count from the usage so far, or zero if there is none."""
-        value: object = self._totals
-        for name in path:
-            value = members(value).get(name)
-        digits = str(value).removesuffix(".0")
-        return int(digits) if digits.isdecimal() and len(digits) < 19 else 0
+        return count(self.totals, *path)
 
     def stop(self, reason: str, detail: object = None) -> None:
         """Note why the model stopped. Raises `KakehiError` if the reason is a failure."""
-        self.stop_reason = self.STOPS.get(reason, self.OTHER_STOPS)
-        if self.stop_reason == "error":
+        ours = self.STOPS.get(reason, self.OTHER_STOPS)
+        if ours == "error":
             words = f"The server gave up on the answer: {reason}. {detail or ''}"
             raise server_error({"type": reason, "message": words})
+        if self.stop_reason in (None, "stop"):  # A trailing event may call a cut answer finished.
+            self.stop_reason = ours
 
     def block(self, key: Hashable, kind: Kind) -> OpenBlock:
         """The open block under `key`. Unless it is of this kind, it ends and a new one begins."""
@@ -231,7 +230,7 @@ class Translator(ABC):
         if text == "[DONE]":
             self.done()
             return
-        if parsed is None and text.startswith(("{", "[{", "[\n")):
+        if parsed is None and _LIKE_JSON(text):
             self._mending = True  # The quick parser refuses surrogates, so only now can any come.
             parsed = parse_arguments(text) or list(_documents(text))
         for data in parsed if isinstance(parsed, list) else [parsed]:
@@ -247,6 +246,14 @@ class Translator(ABC):
 def members(value: object) -> Json:
     """`value` if it is an object. For fields that an answer can do without."""
     return value if isinstance(value, dict) else {}
+
+
+def count(value: object, *path: str) -> int:
+    """The whole number at `path` in `value`, or zero if there is none."""
+    for name in path:
+        value = members(value).get(name)
+    digits = str(value).removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) < 19 else 0
 
 
 def as_text(arguments: object) -> object:

@@ -11,9 +11,11 @@ from kakehi.pipeline.arguments import parse_arguments
 from ..errors import server_error
 from ..model import Model
 from ..options import Options
-from ..translator import ARGUMENTS, TEXT, THINKING, Translator, as_text, members
+from ..translator import ARGUMENTS, TEXT, THINKING, Translator, as_text, count, members
 
 _SPOKEN_FOR = ("type", "text", "id", "name", "input")
+_KNOWN = ("input_json_delta", "thinking_delta", "signature_delta", "citations_delta", None)
+_PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 @define
@@ -56,19 +58,16 @@ class MessagesTranslator(Translator):
         super().__init__(model, options)
         self._opened = False
         self._foreign: dict[Hashable, _Foreign] = {}
-        self._inputs: dict[Hashable, object] = {}  # From a call's start, in case no delta follows.
+        self._calls: dict[Hashable, Json] = {}  # Each open call's start, which may hold its input.
         self._latest: Hashable = None
 
     @property
     def usage(self) -> Usage:
-        return Usage(
-            input=self.tokens("input_tokens"),
-            output=self.tokens("output_tokens"),
-            cache_read=self.tokens("cache_read_input_tokens"),
-            cache_write=self.tokens("cache_creation_input_tokens"),
-            cache_write_long=self.tokens("cache_creation", "ephemeral_1h_input_tokens"),
-            reasoning=self.tokens("output_tokens_details", "thinking_tokens"),
-        )
+        # The totals leave out what a compaction cost.
+        steps = self.totals.get("iterations")
+        steps = map(members, steps if isinstance(steps, list) else ())
+        extra = (_usage(step) for step in steps if step.get("type") == "compaction")
+        return sum(extra, _usage(self.totals))
 
     def read(self, data: Json, name: str) -> None:
         index = data.get("index")
@@ -92,6 +91,7 @@ class MessagesTranslator(Translator):
             case "message_delta":
                 self._note(members(data.get("delta")), data.get("usage"))
             case "message_stop":
+                self._note({}, data.get("usage"))
                 self._stop_message()
             case "message" if "content" in data:  # The whole answer, not streamed.
                 self._start_message(data)
@@ -116,16 +116,21 @@ class MessagesTranslator(Translator):
             raise KakehiError("truncated", "The stream lacks its start: message_start never came.")
         if self.stop_reason is None and (self.blocks or self._foreign):
             raise self.shortfall()
-        for index in [*self._inputs, *self._foreign]:
+        for index in [*self._calls, *self._foreign]:
             self._stop_block(index)
         self.whole = self.over = True
 
     def _note(self, delta: Json, usage: object) -> None:
-        self.note_usage(usage)
+        counts = members(usage)
+        self.note_usage(counts)
+        if any(map(counts.get, _PROMPT_COUNTS)):  # Then a zero beside it is a count too.
+            self.totals.update({name: 0 for name in _PROMPT_COUNTS if counts.get(name) == 0})
         if reason := delta.get("stop_reason"):
             self.stop(reason, members(delta.get("stop_details")).get("explanation"))
 
     def _start_block(self, index: Hashable, block: Json) -> None:
+        if block.get("id") and block == self._calls.get(index) and not self.blocks[index].length:
+            return  # Said twice. Taken as two calls, it would run the tool twice.
         # A block whose stop went missing must keep its place ahead of this one.
         for earlier in [index, *self._foreign]:
             self._stop_block(earlier)
@@ -137,18 +142,20 @@ class MessagesTranslator(Translator):
                 self.write(index, TEXT, block.get("text"))
             case "thinking":
                 self.block(index, THINKING)
-                self._add(index, block)
+                self._add(index, block | {"type": "thinking_delta"})
             case "redacted_thinking":
                 self.block(index, THINKING).native["data"] = block.get("data")
             case "tool_use":
                 if rest.get("caller") == {"type": "direct"}:  # The default.
                     del rest["caller"]
                 self.begin_call(index, block.get("id"), block.get("name")).native.update(rest)
-                self._inputs[index] = block.get("input")
+                self._calls[index] = block
             case _:
                 self._foreign[index] = _Foreign(block)
 
     def _add(self, index: Hashable, delta: Json) -> None:
+        if delta.get("type") not in _KNOWN:
+            return
         if "partial_json" in delta:
             self.write(index, ARGUMENTS, as_text(delta["partial_json"]))
         elif "thinking" in delta or "signature" in delta:
@@ -167,6 +174,18 @@ class MessagesTranslator(Translator):
     def _stop_block(self, index: Hashable) -> None:
         if (foreign := self._foreign.pop(index, None)) and (native := foreign.build()):
             self.opaque(native)
-        if (arguments := self._inputs.pop(index, None)) and not self.blocks[index].length:
+        arguments = self._calls.pop(index, {}).get("input")
+        if arguments and not self.blocks[index].length:
             self.write(index, ARGUMENTS, as_text(arguments))
         self.end(index)
+
+
+def _usage(counts: Json) -> Usage:
+    return Usage(
+        input=count(counts, "input_tokens"),
+        output=count(counts, "output_tokens"),
+        cache_read=count(counts, "cache_read_input_tokens"),
+        cache_write=count(counts, "cache_creation_input_tokens"),
+        cache_write_long=count(counts, "cache_creation", "ephemeral_1h_input_tokens"),
+        reasoning=count(counts, "output_tokens_details", "thinking_tokens"),
+    )

@@ -100,8 +100,8 @@ class ConverseTranslator(Translator):
             self._server_blocks[index] = _ServerBlock(start)
 
     def _add(self, index: Hashable, delta: Json) -> None:
-        if "text" in delta:
-            self.write(index, TEXT, delta["text"])
+        if text := delta.get("text"):
+            self.write(index, TEXT, text)
         elif index in self._server_blocks:
             self._server_blocks[index].deltas.append(delta)
         elif call := delta.get("toolUse"):

@@ -20,6 +20,11 @@ class _Call:
     pieces: list[str] = field(factory=list)
     native: Json = field(factory=dict)
 
+    def drop_placeholder(self, text: object) -> None:
+        """Some proxies open a call with `{}`, and then send its real arguments."""
+        if self.pieces == ["{}"] and str(text).startswith("{"):
+            self.pieces.clear()
+
     def is_followed_by(self, text: object) -> bool:
         """Whether `text` can only be the arguments of another call."""
         return (
@@ -47,6 +52,8 @@ class CallAssembler:
         call_id, index = fragment.get("id") or None, fragment.get("index")
         name, text = function.get("name"), as_text(function.get("arguments"))
         call = self._find(call_id, index, name)
+        if call and call is self._held and (not name or (call_id and call_id == call.id)):
+            call.drop_placeholder(text)
         if call and call.name and name and call.is_followed_by(text):
             if call_id and name == call.name and (not text or text == "".join(call.pieces)):
                 return  # The same call, said again.
@@ -63,12 +70,8 @@ class CallAssembler:
                 call.name += name
         if extra := fragment.get("extra_content"):  # Gemini's signature for the call.
             call.native["extra_content"] = extra
-        if text:
-            call.pieces.append(str(text))
-            if call is not self._held:
-                self._translator.write(call, ARGUMENTS, text)
-            elif call.name:
-                self.flush()
+        if text and (call.pieces or text != "null"):  # Which some servers put for no arguments.
+            self._add_arguments(call, str(text))
 
     def flush(self) -> None:
         """Begin the call that is held back, if any is."""
@@ -80,6 +83,13 @@ class CallAssembler:
     def all_complete(self) -> bool:
         texts = ("".join(call.pieces) for call in self._calls)
         return all(text and parse_arguments(text) is not None for text in texts)
+
+    def _add_arguments(self, call: _Call, text: str) -> None:
+        call.pieces.append(text)
+        if call is not self._held:
+            self._translator.write(call, ARGUMENTS, text)
+        elif call.name and call.pieces != ["{}"]:
+            self.flush()
 
     def _find(self, call_id: object, index: object, name: object) -> _Call | None:
         by_place = self._last if index is None else self._by_index.get(index)

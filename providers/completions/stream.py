@@ -9,11 +9,11 @@ from ..errors import server_error
 from ..model import Model
 from ..openai import read_usage
 from ..options import Options
-from ..translator import TEXT, THINKING, Translator, members
+from ..translator import TEXT, THINKING, Kind, Translator, members
 from .calls import CallAssembler
 
 _PROSE: Final = "prose"  # One key for text and thinking, so that each ends the other.
-_REASONING_FIELDS: Final = ("reasoning_content", "reasoning", "reasoning_text")
+_REASONING_FIELDS: Final = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _DETAIL_TEXTS: Final = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
@@ -44,17 +44,19 @@ class CompletionsTranslator(Translator):
     def read(self, data: Json, name: str) -> None:
         if usage := data.get("usage"):
             self.note_usage(usage)
-        elif "x_groq" in data:
-            self.note_usage(members(data["x_groq"]).get("usage"))
+        if "x_groq" in data:
+            self._note_aside(members(data["x_groq"]))
         if choices := data.get("choices"):
             if not self.response_id:
                 self.start(data.get("id"))
-            if not choices[0].get("index"):  # Any other is one of several answers.
-                self._read_choice(choices[0])
-        elif data.get("object") == "error":
+            for choice in choices:
+                if not choice.get("index"):  # Any other is one of several answers.
+                    self._read_choice(choice)
+        elif "error" in (data.get("object"), data.get("type")) or {"code", "message"} <= set(data):
             raise server_error(data)
 
     def _read_choice(self, choice: Json) -> None:
+        reason = choice.get("finish_reason")
         if delta := choice.get("delta"):
             if self.whole and (delta.get("content") or delta.get("tool_calls")):
                 self.whole = False  # Whatever an earlier chunk said, the answer goes on.
@@ -62,15 +64,22 @@ class CompletionsTranslator(Translator):
                 self.write(_PROSE, TEXT, text)
             else:
                 self._add(delta)
-        elif (message := choice.get("message")) and not self.block_count:  # Not streamed.
-            self._add(message)
-            self._end_answer(choice.get("finish_reason") or "stop")
-        if "usage" in choice:
-            self.note_usage(choice["usage"])
-        if problem := choice.get("error"):
+        if not self.block_count and (message := choice.get("message")):
+            if "delta" not in choice:  # The whole answer, not streamed.
+                reason = reason or "stop"
+            if reason:
+                self._add(message)
+        if "usage" in choice or "error" in choice:
+            self._note_aside(choice)
+        if reason and reason != "null":
+            self.stop("refusal" if self._refused else reason.lower())
+            self._calls.flush()
+            self.whole = True
+
+    def _note_aside(self, aside: Json) -> None:
+        self.note_usage(aside.get("usage"))
+        if problem := aside.get("error"):
             raise server_error(problem)
-        if reason := choice.get("finish_reason"):
-            self._end_answer(reason)
 
     def done(self) -> None:
         self._calls.flush()
@@ -78,23 +87,17 @@ class CompletionsTranslator(Translator):
         self.whole = self.whole or (self.block_count > 0 and self._calls.all_complete())
         self.over = True
 
-    def _end_answer(self, reason: str) -> None:
-        # A trailing chunk may say `stop` of an answer that was cut short.
-        if self.stop_reason in (None, "stop"):
-            self.stop("refusal" if self._refused else reason.lower())
-        self._calls.flush()
-        self.whole = True
-
     def _add(self, delta: Json) -> None:
         self._add_reasoning(delta)
         content = delta.get("content")
         for part in content if isinstance(content, list) else [content]:
             if not isinstance(part, dict):
                 self.write(_PROSE, TEXT, part)
-            elif part.get("type") == "thinking":
+            elif part.get("type") == "thinking" and "text" not in part:
                 self._add_thinking_part(part)
             else:
-                self.write(_PROSE, TEXT, part.get("text"))
+                kind: Kind = THINKING if part.get("type") in ("thinking", "reasoning") else TEXT
+                self.write(_PROSE, kind, part.get("text"))
         if refusal := delta.get("refusal"):
             self._refused = True
             self.write(_PROSE, TEXT, refusal)

@@ -42,15 +42,18 @@ class GeminiTranslator(Translator):
                 self.start(data.get("responseId"))
                 self.stop_reason, self.whole = "refusal", True
             return
-        candidate = candidates[0]
-        if candidate.get("index"):  # Another of several answers.
-            return
         if not self.started:
             self.start(data.get("responseId"))
+        for candidate in candidates:
+            if not candidate.get("index"):  # Any other is one of several answers.
+                self._read_candidate(candidate)
+
+    def _read_candidate(self, candidate: Json) -> None:
         for part in (candidate.get("content") or {}).get("parts") or ():
-            if len(part) == 1 and (text := part.get("text")):
-                self.write(_PART, TEXT, text)
+            if (text := part.get("text")) or "functionCall" in part:
                 self.whole = False  # Whatever an earlier chunk said, the answer goes on.
+            if text and len(part) == 1:
+                self.write(_PART, TEXT, text)
             else:
                 self._add(part)
         if (sources := candidate.get("groundingMetadata")) and _PART in self.blocks:
@@ -62,7 +65,9 @@ class GeminiTranslator(Translator):
 
     def _add(self, part: Json) -> None:
         signed = {_SIGNATURE: part[_SIGNATURE]} if part.get(_SIGNATURE) else {}
+        kind: Kind = THINKING if part.get("thought") else TEXT
         if call := part.get("functionCall"):
+            self.write(_PART, kind, part.get("text"))
             self.begin_call(_PART, call.get("id"), call.get("name")).native.update(signed)
             self.write(_PART, ARGUMENTS, as_text(call.get("args") or {}))
             self.end(_PART, cut=bool(call.get("willContinue")))
@@ -70,7 +75,6 @@ class GeminiTranslator(Translator):
             self.end(_PART)
             self.opaque(part)
         else:
-            kind: Kind = THINKING if part.get("thought") else TEXT
             if signed:
                 if _SIGNATURE in self.block(_PART, kind).native:  # One signature to a block.
                     self.end(_PART)

@@ -3,7 +3,7 @@ import json
 import pytest
 from attrs import evolve
 
-from kakehi.pipeline import Context, KakehiError, ToolSpec, UserMessage
+from kakehi.pipeline import Context, KakehiError, ToolSpec, Usage, UserMessage
 from kakehi.providers import Model, Options, Quirks, Traits, add_traits, find_api, traits
 from tests.providers.wires import ANTHROPIC, KEY, Said, anthropic, ask, calls_of, fake, play, sse
 
@@ -92,6 +92,8 @@ def test_users_can_describe_a_model(monkeypatch):
     add_traits("my-*-model", Traits(context_window=9, thinking="effort"))
     assert Model("my-own-model").context_window == 9
     assert build("my-own-model", reasoning="low").body["thinking"] == ADAPTIVE
+    add_traits("my-own", Traits(context_window=7))
+    assert Model("my-own-model").context_window == 7
 
 
 async def test_extra_fields_are_laid_over_the_body():
@@ -149,6 +151,7 @@ async def test_blocks_that_only_the_provider_understands_go_back_unchanged():
         sse(OPEN, "ping", "", "null", HELLO, *CLOSE),
         sse(OPEN, start(0, type="text", text="Hel"), delta(None, "text_delta", text="lo"), *CLOSE),
         sse(OPEN, HELLO, delta(0, "text_delta", text=None), {**CLOSE[0], "usage": "?"}, CLOSE[1]),
+        sse(OPEN, HELLO, delta(0, "title_delta", thinking="Greeting"), *CLOSE),
         [event[:-1] for event in sse(OPEN, HELLO, *CLOSE)],
         [json.dumps(event).encode() + b"\n" for event in (OPEN, HELLO, *CLOSE)],
         [
@@ -160,7 +163,7 @@ async def test_blocks_that_only_the_provider_understands_go_back_unchanged():
 )
 async def test_the_liberties_of_compatible_servers_lose_nothing(body):
     message = await play(ANTHROPIC, body)
-    assert (message.stop_reason, message.text) == ("stop", "Hello")
+    assert (message.stop_reason, message.text, len(message.content)) == ("stop", "Hello", 1)
 
 
 @pytest.mark.parametrize(
@@ -190,3 +193,34 @@ async def test_a_call_that_the_limit_cut_before_its_arguments_is_incomplete():
     body[1:1] = sse(start(0, type="tool_use", id="a", name="wipe", input={}))
     message = await play(ANTHROPIC, body)
     assert (message.stop_reason, len(message.tool_calls), calls_of(message)) == ("length", 1, [])
+
+
+async def test_a_call_that_is_begun_twice_is_one_call():
+    begin = start(0, type="tool_use", id="a", name="pay", input={})
+    arguments = delta(0, "input_json_delta", partial_json='{"sum": 1}')
+    message = await play(ANTHROPIC, sse(OPEN, begin, begin, arguments, *CLOSE))
+    assert calls_of(message) == [("pay", {"sum": 1})]
+
+
+STEPS = [
+    {"type": kind, "input_tokens": 3, "output_tokens": 4} for kind in ("compaction", "message")
+]
+
+
+@pytest.mark.parametrize(
+    ("closing", "usage"),
+    [
+        ({"input_tokens": 0, "output_tokens": 2}, Usage(9, 2, 50)),
+        ({"input_tokens": 0, "cache_read_input_tokens": 59}, Usage(0, 0, 59)),
+        ({**STEPS[1], "cache_read_input_tokens": 0, "iterations": STEPS}, Usage(6, 8)),
+    ],
+)
+async def test_closing_counts_replace_the_opening_ones_and_compaction_is_added(closing, usage):
+    opening = {**OPEN, "message": {"usage": {"input_tokens": 9, "cache_read_input_tokens": 50}}}
+    message = await play(ANTHROPIC, sse(opening, CLOSE[0] | {"usage": closing}, CLOSE[1]))
+    assert message.usage == usage
+
+
+async def test_a_value_that_json_cannot_hold_fails_locally():
+    error = (await play(ANTHROPIC, [], Options(extra_body={"x": object()}))).error
+    assert (error.kind, "type object" in error.message) == ("bad_request", True)

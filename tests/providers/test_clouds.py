@@ -20,6 +20,7 @@ from tests.providers.wires import (
     KEY,
     Said,
     ask,
+    aws_message,
     bedrock,
     candidate,
     fake,
@@ -68,6 +69,14 @@ async def test_a_call_made_elsewhere_gets_googles_stand_in_signature():
 )
 async def test_how_gemini_ends(event, outcome):
     assert (await play(GEMINI, sse(event))).stop_reason == outcome
+
+
+async def test_gemini_is_not_finished_if_it_goes_on_after_saying_so():
+    call = {"text": "b", "functionCall": {"name": "f"}}
+    message = await play(
+        GEMINI, sse(candidate({"text": "a"}, finishReason="STOP"), candidate(call))
+    )
+    assert (message.text, message.error.kind) == ("ab", "truncated")
 
 
 async def test_vertex_trades_a_service_account_for_a_token_once(tmp_path, monkeypatch):
@@ -145,6 +154,13 @@ async def test_a_damaged_message_is_an_error(at):
     body[2][at] ^= 1
     message = await play(BEDROCK, list(map(bytes, body)))
     assert (message.text, message.error.kind) == ("one", "bad_response")
+
+
+async def test_a_null_beside_a_calls_arguments_does_not_hide_them():
+    body = bedrock(CALLING)
+    delta = {"text": None, "toolUse": {"input": '{"x": 1}'}}
+    body[2:4] = [aws_message("contentBlockDelta", {"contentBlockIndex": 0, "delta": delta})]
+    assert (await play(BEDROCK, body)).tool_calls[0].arguments == {"x": 1}
 
 
 async def test_bedrock_is_told_of_past_calls_in_words_when_it_may_not_call_tools():

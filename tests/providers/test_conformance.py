@@ -195,6 +195,13 @@ async def test_an_answer_that_is_not_streamed_is_read_too(api):
     assert (await play(api, [body[:-9]])).stop_reason == "error"
 
 
+def around_half(api):
+    """A body up to the first of its two pieces of text, and from the second on."""
+    body = WIRES[api](Said(("Half", " more")))
+    kept = next(at for at, event in enumerate(body) if b"Half" in event) + 1
+    return body[:kept], body[kept:]
+
+
 MID_STREAM = {
     ANTHROPIC: sse(
         {"type": "error", "error": {"type": "rate_limit_error", "message": "Slow down"}}
@@ -208,12 +215,53 @@ MID_STREAM = {
 
 @every_api
 async def test_an_error_in_the_stream_keeps_the_text_and_the_servers_words(api):
-    body = WIRES[api](Said(("Half", " more")))
-    kept = next(at for at, event in enumerate(body) if b"Half" in event) + 1
-    message = await play(
-        api, body[:kept] + MID_STREAM[api] + ([] if api == GEMINI else body[kept:])
-    )
+    before, after = around_half(api)
+    message = await play(api, before + MID_STREAM[api] + ([] if api == GEMINI else after))
     assert (message.text, *astuple(message.error)) == ("Half", "rate_limit", "Slow down")
+
+
+@pytest.mark.parametrize("api", APIS[:4])
+@pytest.mark.parametrize(
+    "error",
+    [
+        b'{"error": {"message": "Gone"}}\n\n',
+        b'error: {"code": 500, "message": "Gone"}\n\n',
+        b"event: error\ndata: Gone\n\n",
+        b'data: {"error": "Gone"}\n\n',
+    ],
+)
+async def test_an_error_in_any_frame_is_not_undone_by_a_proper_end(api, error):
+    before, after = around_half(api)
+    message = await play(api, [*before, error, *after])
+    assert (message.text, message.error.message) == ("Half", "Gone")
+
+
+@pytest.mark.parametrize("api", APIS[:4])
+@pytest.mark.parametrize("kept", [slice(30), slice(30, None)])
+async def test_an_event_that_lost_either_end_is_not_passed_over(api, kept):
+    before, [event, *after] = around_half(api)
+    message = await play(api, [*before, *sse(event.decode()[6:].strip()[kept]), *after])
+    assert (message.text, message.error.kind) == ("Half", "bad_response")
+
+
+@pytest.mark.parametrize("api", APIS[:4])
+async def test_keep_alives_are_passed_over(api):
+    before, after = around_half(api)
+    message = await play(api, [*before, *sse("", "{}", "ping", "[12:00]", ": {}"), *after])
+    assert (message.text, message.stop_reason) == ("Half more", "stop")
+
+
+@every_api
+async def test_a_complaint_in_place_of_a_stream_is_given_in_its_own_words(api):
+    complaint = json.dumps({"trace": "x" * 400, "msg": "余额不足"}).encode()
+    assert "余额不足" in (await play(api, [complaint])).error.message
+
+
+@pytest.mark.parametrize("api", [ANTHROPIC, CHAT, GEMINI, BEDROCK])
+async def test_a_later_stop_reason_does_not_make_a_cut_answer_whole(api):
+    cut, whole = (WIRES[api](Said(("So",), stop=stop)) for stop in ("length", "stop"))
+    at = next(at for at, event in enumerate(cut) if event != whole[at])
+    assert (await play(api, cut[: at + 1] + whole[at:])).stop_reason == "length"
 
 
 @every_api

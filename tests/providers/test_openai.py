@@ -66,6 +66,12 @@ TWO_CALLS = {
         piece(1, "y", "g", B),
         piece(1, "y", "g", ""),
     ],
+    "placeholders first": [
+        piece(0, "x", "f", "{}"),
+        piece(0, text=A),
+        piece(1, "y", "g", "null"),
+        piece(1, text=B),
+    ],
     "objects": [piece(0, "x", "f", {"a": 1}), piece(1, "y", "g", {"b": 2})],
 }
 
@@ -87,6 +93,11 @@ async def test_fragments_find_their_calls(labels):
         ([chunk("length", content="Hi"), chunk("stop"), "[DONE]"], "length"),
         ([chunk("stop", content="Hi"), {"error": "lost it"}], "error"),
         ([chunk("stop", content="Hi"), chunk(content=" and")], "error"),
+        ([chunk("null", content="Hi")], "error"),
+        ([{"choices": [{"delta": {}, "message": {"content": ""}}]}], "error"),
+        ([chunk(content="Hi"), chunk() | {"x_groq": {"error": "full"}}, "[DONE]"], "error"),
+        ([chunk(content="Hi"), {"type": "error", "message": "full"}, "[DONE]"], "error"),
+        ([chunk(content="Hi"), {"code": 500, "message": "full"}, "[DONE]"], "error"),
         ([chunk(refusal="No."), chunk("stop")], "refusal"),
         ([chunk("eos", content="Hi") | {"error": None}], "stop"),
         ([chunk("function_call", function_call={"name": "f", "arguments": "{}"})], "tool_use"),
@@ -99,6 +110,30 @@ async def test_how_a_chat_completion_ends(events, outcome):
 @pytest.mark.parametrize("ending", [chunk("length"), "[DONE]"])
 async def test_a_call_with_no_arguments_needs_the_models_word_that_it_is_over(ending):
     assert calls_of(await play(CHAT, sse(chunk(tool_calls=[piece(0, "x", "wipe")]), ending))) == []
+
+
+@pytest.mark.parametrize("text", ["", "{}", "null"])
+async def test_no_arguments_in_any_spelling(text):
+    calls = [piece(0, "x", "f", text), piece(0, "y", "f", text)]
+    assert calls_of(await play(CHAT, sse(chunk("stop", tool_calls=calls)))) == [("f", {})] * 2
+
+
+@pytest.mark.parametrize(
+    "delta",
+    [
+        {"thinking": "Hm."},
+        {"content": [{"type": "reasoning", "text": "Hm."}]},
+        {"content": [{"type": "thinking", "text": "Hm."}]},
+    ],
+)
+async def test_reasoning_in_any_form_stays_out_of_the_answer(delta):
+    message = await play(CHAT, sse(chunk(**delta), chunk("stop", content="Yes.")))
+    assert (thinking_of(message), message.text) == ("Hm.", "Yes.")
+
+
+async def test_only_the_first_of_several_answers_is_read():
+    choices = [{"index": at, "delta": {"content": str(at)}} for at in (1, 0)]
+    assert (await play(CHAT, sse({"choices": choices}, chunk("stop")))).text == "0"
 
 
 async def sent_back(*deltas, **fields):
@@ -192,6 +227,14 @@ def event(kind, **fields):
         [event("output_item.done", item=SAID), event("output_item.done", item=CALL)],
         [event("output_text.delta", delta="Hel"), event("output_item.done", item=SAID)],
         [event("output_text.delta", delta="Hello", item_id="renamed")],
+        [event("output_item.done", item={"type": "reasoning", "id": "r"})],
+        [event("output_item.done", item=SAID | {"content": []})],
+        [event("output_item.added", item=CALL | {"arguments": ""})] * 2,
+        [
+            event("output_item.added", item={"type": "reasoning", "id": "r"}, output_index=0),
+            event("output_text.delta", delta="Hello", item_id="m", output_index=0),
+            event("output_item.done", item=SAID, output_index=1),
+        ],
         [
             event("output_item.added", item={"type": "message", "id": "m"}),
             event("output_item.added", item=CALL | {"arguments": ""}),
@@ -205,6 +248,35 @@ async def test_whole_items_make_up_for_missing_deltas_without_repeating_any(even
         RESPONSES, sse(*events, event("completed", response={"output": [SAID, CALL]}))
     )
     assert (message.text, calls_of(message)) == ("Hello", [("f", {"a": 1})])
+
+
+async def test_an_item_that_is_never_done_keeps_what_it_came_with():
+    events = [
+        event("output_item.added", item=SAID | {"content": []}),
+        event("output_text.done", text="Hello"),
+        event("output_item.added", item=CALL),
+    ]
+    message = await play(RESPONSES, sse(*events, event("completed")))
+    assert (message.text, calls_of(message)) == ("Hello", [("f", {"a": 1})])
+
+
+@pytest.mark.parametrize(("ids", "indexes"), [("ii", (0, 1)), ("ij", (0, 0))])
+@pytest.mark.parametrize("streamed", [True, False])
+async def test_calls_that_share_a_label_stay_apart(ids, indexes, streamed):
+    added, deltas, done = [], [], []
+    for item_id, index, text in zip(ids, indexes, (A, B), strict=True):
+        call, where = CALL | {"id": item_id, "call_id": text}, {"output_index": index}
+        added.append(event("output_item.added", item=call | {"arguments": ""}, **where))
+        deltas.append(event("function_call_arguments.delta", delta=text, item_id=item_id, **where))
+        done.append(event("output_item.done", item=call | {"arguments": text}, **where))
+    events = [*(added + deltas if streamed else []), *done, event("completed")]
+    assert calls_of(await play(RESPONSES, sse(*events))) == [("f", {"a": 1}), ("f", {"b": 2})]
+
+
+@pytest.mark.parametrize(("streamed", "outcome"), [("Helo", "error"), ("\nHello", "stop")])
+async def test_text_with_a_piece_missing_is_no_success(streamed, outcome):
+    events = [event("output_text.delta", delta=streamed), event("output_item.done", item=SAID)]
+    assert (await play(RESPONSES, sse(*events, event("completed")))).stop_reason == outcome
 
 
 async def test_a_failed_response_gives_the_servers_words():
