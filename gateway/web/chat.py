@@ -1,0 +1,130 @@
+"""The chat's HTTP interface: listing, reading, writing and stopping."""
+
+import re
+from typing import Annotated, Final
+
+import msgspec
+import trio
+from attrs import asdict
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from kakehi.hooks.redaction import MASK
+from kakehi.pipeline import Json
+from kakehi.platforms.adapter import Address
+from kakehi.platforms.images import as_image
+from kakehi.platforms.inbound import Attachment, Incoming, StopPressed
+
+from ..app import Gateway
+from ..commands import load_commands, parse_command
+from ..conversation import MOST_IMAGES, conversation_of
+from ..desk import Desk
+from ..routing import route_for
+from .growing import as_typed
+from .screen import Screen
+
+PLATFORM: Final = "web"
+OWNER: Final = "owner"
+"""Whoever holds the token."""
+LONGEST_TEXT: Final = 100_000
+POLL_SECONDS: Final = 25.0
+
+_ID: Final = r"\A[A-Za-z0-9_-]{1,64}\Z"
+_TITLE_LENGTH: Final = 80
+
+
+class _Posted(msgspec.Struct, forbid_unknown_fields=True):
+    id: Annotated[str, msgspec.Meta(pattern=_ID)]
+    text: str
+    images: Annotated[list[bytes], msgspec.Meta(max_length=MOST_IMAGES)] = []
+
+
+class ChatApi:
+    def __init__(self, gateway: Gateway, desk: Desk, screen: Screen, token: str) -> None:
+        self._gateway, self._desk, self._screen = gateway, desk, screen
+        self._services = gateway.services
+        self._commands = load_commands(self._services.config.commands)
+        self._token = token
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/chats", self._list),
+            Route("/chats/{chat}", self._follow),
+            Route("/chats/{chat}/before/{id:int}", self._before),
+            Route("/chats/{chat}/messages", self._post, methods=["POST"]),
+            Route("/chats/{chat}/stop", self._stop, methods=["POST"]),
+        ]
+
+    async def _list(self, request: Request) -> Response:
+        chats = [asdict(chat) for chat in await self._screen.store.chats()]
+        commands = {name: handler.help for name, handler in self._commands.items()}
+        return JSONResponse({"chats": chats, "commands": commands})
+
+    async def _follow(self, request: Request) -> Response:
+        """A long poll for what is newer than `cursor`."""
+        address, cursor = _address(request), request.query_params.get("cursor", "")
+        with trio.move_on_after(POLL_SECONDS):
+            await self._screen.wait(address.chat, cursor)
+        # Before the view, so that a chat which is said to be idle has all of its answer.
+        busy = self._busy(address)
+        view = await self._screen.view(address.chat, cursor)
+        profile = await self._profile(address) if view.fresh or not busy else None
+        if busy != self._busy(address):  # The cursor may be past the news of it.
+            await self._screen.touch(address.chat)
+        return JSONResponse({**asdict(view), "busy": busy, "profile": profile})
+
+    async def _before(self, request: Request) -> Response:
+        id = min(request.path_params["id"], 2**62)
+        return JSONResponse(asdict(await self._screen.before(_address(request).chat, id)))
+
+    async def _post(self, request: Request) -> Response:
+        """A message that comes again with the same id is shown and answered once."""
+        address, posted = _address(request), _read(await request.body())
+        if self._desk.closing:
+            raise HTTPException(503, "Kakehi is shutting down. Send it again later.")
+        images = [as_image(content) for content in posted.images]
+        text = posted.text.replace(self._token, MASK)
+        shown = self._services.redactor.redact(text)
+        html = '<p class="image">Image</p>' * len(images) + as_typed(shown)
+        title = "" if parse_command(text, self._commands) else " ".join(shown.split())
+        attachments = tuple(Attachment(image.data, image.media_type) for image in images)
+        await self._screen.store.list_first(address.chat, title[:_TITLE_LENGTH])
+        await self._screen.add(address.chat, "asked", html, key=f"asked:{posted.id}")
+        await self._desk.accept(Incoming(posted.id, address, text, attachments=attachments))
+        await self._screen.touch(address.chat)
+        return Response(status_code=204)
+
+    async def _stop(self, request: Request) -> Response:
+        await self._desk.accept(StopPressed(_address(request)))
+        return Response(status_code=204)
+
+    def _busy(self, address: Address) -> bool:
+        return any(ticket.message.address == address for ticket in self._gateway.answering())
+
+    async def _profile(self, address: Address) -> Json:
+        config, profiles = self._services.config, self._services.profiles
+        chosen = (await self._services.stores.chats.get(conversation_of(address))).profile
+        route = route_for(address, config.routes)
+        routed = route.profile if route else config.default_profile
+        profile = profiles.get(chosen or "") or profiles[routed]
+        return {"name": profile.name, "model": profile.model}
+
+
+def _address(request: Request) -> Address:
+    if not re.match(_ID, chat := request.path_params["chat"]):
+        raise HTTPException(400, "A chat's id is up to 64 letters, digits, dashes or underscores.")
+    return Address(PLATFORM, chat, private=True, user=OWNER)
+
+
+def _read(body: bytes) -> _Posted:
+    try:
+        posted = msgspec.json.decode(body, type=_Posted)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise HTTPException(400, f"That is no message: {error}.") from None
+    if len(posted.text) > LONGEST_TEXT:
+        raise HTTPException(413, f"The message is over {LONGEST_TEXT:,} characters. Shorten it.")
+    if not (posted.text.strip() or posted.images):
+        raise HTTPException(400, "The message is empty.")
+    return posted

@@ -1,0 +1,84 @@
+"""/healthz and /metrics. Neither names a user, a chat or any text."""
+
+from typing import Final
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from kakehi.actors.consumer import Delivery
+from kakehi.hooks import Delivered, Spent, Turn
+
+from ..app import Gateway
+
+_SECONDS: Final = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
+_TOKEN_KINDS: Final = ("input", "output", "cache_read", "cache_write")
+
+
+class Metrics:
+    """It has a registry of its own, so that a host program's is left alone."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._registry = registry = CollectorRegistry()
+        self._first_text = Histogram(
+            "kakehi_first_text_seconds",
+            "From the start of a turn to its first text on screen.",
+            ["platform"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._refusals = Counter(
+            "kakehi_refusals", "Writes that a platform refused.", ["platform"], registry=registry
+        )
+        self._turns = Counter(
+            "kakehi_turns", "Turns that ended.", ["platform", "outcome"], registry=registry
+        )
+        self._tokens = Counter(
+            "kakehi_tokens", "Tokens of model calls.", ["profile", "kind"], registry=registry
+        )
+        self._up = Gauge(
+            "kakehi_platform_up", "1 unless it is in trouble.", ["platform"], registry=registry
+        )
+        for name, words, read in (
+            ("answering", "Turns that are being answered.", lambda: len(gateway.answering())),
+            ("waiting_messages", "Messages that wait behind an answer.", gateway.waiting),
+            ("queued_items", "Items in the channels between actors.", self._queued),
+        ):
+            Gauge(f"kakehi_{name}", words, registry=registry).set_function(read)
+
+        gateway.on_delivery.append(self._delivered)
+        for profile in gateway.services.profiles.values():
+            profile.hooks.accountant(inline=True)(self._spent)
+            profile.hooks.observer(Delivered, inline=True)(self._ended)  # Relayed turns too.
+
+    def routes(self) -> list[Route]:
+        return [Route("/healthz", self._health), Route("/metrics", self._metrics)]
+
+    async def _health(self, request: Request) -> Response:
+        platforms = {name: trouble or "ok" for name, trouble in self._gateway.health().items()}
+        well = all(state == "ok" for state in platforms.values())
+        return JSONResponse({"ok": well, "platforms": platforms}, 200 if well else 503)
+
+    async def _metrics(self, request: Request) -> Response:
+        for name, trouble in self._gateway.health().items():
+            self._up.labels(name).set(trouble is None)
+        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    def _queued(self) -> int:
+        runs = (ticket.run for ticket in self._gateway.answering() if ticket.run)
+        return sum(actor.queued for run in runs for actor in run.report())
+
+    def _delivered(self, turn: Turn, delivery: Delivery) -> None:
+        self._refusals.labels(turn.platform).inc(delivery.refusals)
+        if delivery.seconds_to_first_text is not None:
+            self._first_text.labels(turn.platform).observe(delivery.seconds_to_first_text)
+
+    def _ended(self, point: Delivered) -> None:
+        self._turns.labels(point.turn.platform, point.outcome).inc()
+
+    def _spent(self, point: Spent) -> None:
+        for kind in _TOKEN_KINDS:
+            self._tokens.labels(point.turn.profile, kind).inc(getattr(point.usage, kind))
