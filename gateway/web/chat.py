@@ -1,6 +1,8 @@
 """The chat's HTTP interface: listing, reading, writing and stopping."""
 
 import re
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Final
 
 import msgspec
@@ -12,14 +14,13 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from kakehi.hooks.redaction import MASK
-from kakehi.pipeline import Json
+from kakehi.pipeline import Json, open_tasks
 from kakehi.platforms.adapter import Address
-from kakehi.platforms.images import as_image
-from kakehi.platforms.inbound import Attachment, Incoming, StopPressed
+from kakehi.platforms.inbound import Incoming, StopPressed
 
 from ..app import Gateway
 from ..commands import load_commands, parse_command
-from ..conversation import MOST_IMAGES, conversation_of
+from ..conversation import Ticket, conversation_of
 from ..desk import Desk
 from ..routing import route_for
 from .growing import as_typed
@@ -38,7 +39,6 @@ _TITLE_LENGTH: Final = 80
 class _Posted(msgspec.Struct, forbid_unknown_fields=True):
     id: Annotated[str, msgspec.Meta(pattern=_ID)]
     text: str
-    images: Annotated[list[bytes], msgspec.Meta(max_length=MOST_IMAGES)] = []
 
 
 class ChatApi:
@@ -63,16 +63,20 @@ class ChatApi:
         return JSONResponse({"chats": chats, "commands": commands})
 
     async def _follow(self, request: Request) -> Response:
-        """A long poll for what is newer than `cursor`."""
+        """A long poll. The query says what the page has: a `cursor`, and if it shows `busy`."""
         address, cursor = _address(request), request.query_params.get("cursor", "")
-        with trio.move_on_after(POLL_SECONDS):
-            await self._screen.wait(address.chat, cursor)
+        ticket = self._answering(address)
+        if bool(ticket) == ("busy" in request.query_params):
+            with trio.move_on_after(POLL_SECONDS):
+                await _first_of(
+                    partial(self._screen.wait, address.chat, cursor),
+                    ticket.finished.wait if ticket else trio.sleep_forever,
+                    partial(_hung_up, request),
+                )
         # Before the view, so that a chat which is said to be idle has all of its answer.
-        busy = self._busy(address)
+        busy = bool(self._answering(address))
         view = await self._screen.view(address.chat, cursor)
         profile = await self._profile(address) if view.fresh or not busy else None
-        if busy != self._busy(address):  # The cursor may be past the news of it.
-            await self._screen.touch(address.chat)
         return JSONResponse({**asdict(view), "busy": busy, "profile": profile})
 
     async def _before(self, request: Request) -> Response:
@@ -84,24 +88,21 @@ class ChatApi:
         address, posted = _address(request), _read(await request.body())
         if self._desk.closing:
             raise HTTPException(503, "Kakehi is shutting down. Send it again later.")
-        images = [as_image(content) for content in posted.images]
         text = posted.text.replace(self._token, MASK)
         shown = self._services.redactor.redact(text)
-        html = '<p class="image">Image</p>' * len(images) + as_typed(shown)
         title = "" if parse_command(text, self._commands) else " ".join(shown.split())
-        attachments = tuple(Attachment(image.data, image.media_type) for image in images)
         await self._screen.store.list_first(address.chat, title[:_TITLE_LENGTH])
-        await self._screen.add(address.chat, "asked", html, key=f"asked:{posted.id}")
-        await self._desk.accept(Incoming(posted.id, address, text, attachments=attachments))
-        await self._screen.touch(address.chat)
+        await self._screen.add(address.chat, "asked", as_typed(shown), key=f"asked:{posted.id}")
+        await self._desk.accept(Incoming(posted.id, address, text))
+        await self._screen.touch(address.chat)  # It is busy now.
         return Response(status_code=204)
 
     async def _stop(self, request: Request) -> Response:
         await self._desk.accept(StopPressed(_address(request)))
         return Response(status_code=204)
 
-    def _busy(self, address: Address) -> bool:
-        return any(ticket.message.address == address for ticket in self._gateway.answering())
+    def _answering(self, address: Address) -> Ticket | None:
+        return next((t for t in self._gateway.answering() if t.message.address == address), None)
 
     async def _profile(self, address: Address) -> Json:
         config, profiles = self._services.config, self._services.profiles
@@ -125,6 +126,21 @@ def _read(body: bytes) -> _Posted:
         raise HTTPException(400, f"That is no message: {error}.") from None
     if len(posted.text) > LONGEST_TEXT:
         raise HTTPException(413, f"The message is over {LONGEST_TEXT:,} characters. Shorten it.")
-    if not (posted.text.strip() or posted.images):
+    if not posted.text.strip():
         raise HTTPException(400, "The message is empty.")
     return posted
+
+
+async def _hung_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+async def _first_of(*waits: Callable[[], Awaitable[object]]) -> None:
+    async def race(wait: Callable[[], Awaitable[object]]) -> None:
+        await wait()
+        tasks.cancel_scope.cancel()
+
+    async with open_tasks() as tasks:
+        for wait in waits:
+            tasks.start_soon(race, wait)

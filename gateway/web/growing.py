@@ -18,8 +18,10 @@ from kakehi.platforms.html import to_html
 
 from ..stores.screen import Kind
 
-PART: Final = 3000
+PART: Final = 2000
 _LONGEST_LABEL: Final = 200
+_SEAM: Final = '<hr class="seam">'
+"""Starts a part that goes on with a code block or a table, so that the page can join the two."""
 
 
 def kind_of(addition: str | DisplayEvent) -> Kind:
@@ -42,47 +44,54 @@ class Growing:
     _settled: tuple[_Part, ...] = ()
     _carry: str = ""
     _tail: _Part = _Part()
-    _cards: Mapping[object, str] = field(factory=dict)
-    _calls: Mapping[str, ToolStarted] = field(factory=dict)
+    _cards: tuple[str, ...] = ()
+    _running: Mapping[str, tuple[int, ToolStarted]] = field(factory=dict)
+    """By id, which a later round of tools may use again: the card's place, and the call."""
 
     @property
     def parts(self) -> list[str]:
-        return [*(part.html for part in self._settled), self._tail.html, *self._cards.values()]
+        return [*(part.html for part in self._settled), self._tail.html, *self._cards]
+
+    @property
+    def short(self) -> bool:
+        return not self._settled
 
     def whole(self) -> str:
         markdown = "".join(part.markdown for part in (*self._settled, self._tail))
         text = to_html(markdown) or (as_typed(markdown) if markdown.strip() else "")
-        return text + "".join(self._cards.values())
+        return text + "".join(self._cards)
 
     def plus(self, addition: str | DisplayEvent) -> Self:
         match addition:
             case str(text) | Commentary(text):
                 return self._plus_text(text)
             case Notice(text):
-                return self._plus_card(len(self._cards), f'<p class="notice">{escape(text)}</p>')
+                return evolve(self, cards=(*self._cards, f'<p class="notice">{_text(text)}</p>'))
             case ToolStarted(id):
-                started = evolve(self, calls={**self._calls, id: addition})
-                return started._plus_card(id, _tool(addition, "running"))
+                running = {**self._running, id: (len(self._cards), addition)}
+                cards = *self._cards, _tool(addition, "running")
+                return evolve(self, cards=cards, running=running)
             case ToolFinished(id, name, is_error=failed, seconds=seconds):
-                call = self._calls.get(id) or ToolStarted(id, name)
+                running = dict(self._running)
+                at, call = running.pop(id, (len(self._cards), ToolStarted(id, name)))
                 state, words = ("failed", "failed") if failed else ("done", f"{seconds:.1f} s")
-                return self._plus_card(id, _tool(call, state, words))
-
-    def _plus_card(self, key: object, html: str) -> Self:
-        return evolve(self, cards={**self._cards, key: html})
+                cards = *self._cards[:at], _tool(call, state, words), *self._cards[at + 1 :]
+                return evolve(self, cards=cards, running=running)
 
     def _plus_text(self, addition: str) -> Self:
         text, carry, start, settled = self._tail.markdown + addition, self._carry, 0, []
         while len(text) - start > PART:
             cut = split(carry, text[start : start + 2 * PART], len, PART)
-            settled.append(_Part(text[start : start + cut.used], to_html(cut.head)))
+            settled.append(
+                _Part(text[start : start + cut.used], _SEAM * bool(carry) + to_html(cut.head))
+            )
             carry, start = cut.carry, start + cut.used
-        tail = _Part(text[start:], to_html(carry + text[start:]))
+        tail = _Part(text[start:], _SEAM * bool(carry) + to_html(carry + text[start:]))
         return evolve(self, settled=(*self._settled, *settled), carry=carry, tail=tail)
 
 
 def as_typed(text: str) -> str:
-    return f'<p class="typed">{escape(text)}</p>'
+    return f'<p class="typed">{_text(text)}</p>'
 
 
 def _tool(call: ToolStarted, state: str, words: str = "") -> str:
@@ -94,5 +103,8 @@ def _tool(call: ToolStarted, state: str, words: str = "") -> str:
 
 
 def _label(text: str) -> str:
-    text = text if len(text) <= _LONGEST_LABEL else text[:_LONGEST_LABEL] + "…"
+    return _text(text if len(text) <= _LONGEST_LABEL else text[:_LONGEST_LABEL] + "…")
+
+
+def _text(text: str) -> str:
     return escape(text).encode(errors="replace").decode()  # No store takes half a surrogate pair.

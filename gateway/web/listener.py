@@ -50,8 +50,9 @@ async def bind(address: str, key: str) -> AsyncIterator[tuple[list[trio.SocketLi
             listener.socket.close()
 
 
-async def serve(app: ASGIApp, listeners: list[trio.SocketListener]) -> None:
-    """Answer requests until cancelled."""
+@asynccontextmanager
+async def serving(app: ASGIApp, listeners: list[trio.SocketListener]) -> AsyncIterator[None]:
+    """Answer requests within the block. Leaving it hangs up on every client."""
     config = Config.from_mapping(errorlog=logger, include_server_header=False)
     room = trio.CapacityLimiter(MOST_CONNECTIONS)
 
@@ -63,7 +64,10 @@ async def serve(app: ASGIApp, listeners: list[trio.SocketListener]) -> None:
                 except Exception as error:  # Its words may quote a header.
                     logger.warning("A connection broke down with %s.", type(error).__name__)
 
-    await trio.serve_listeners(attend, listeners)
+    async with open_tasks() as tasks:
+        tasks.start_soon(trio.serve_listeners, attend, listeners)
+        yield
+        tasks.cancel_scope.cancel()
 
 
 async def _converse(app: ASGIApp, config: Config, stream: Any) -> None:

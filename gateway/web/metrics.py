@@ -9,9 +9,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from kakehi.actors.consumer import Delivery
-from kakehi.hooks import Delivered, Spent, Turn
+from kakehi.hooks import Spent, Turn
 
 from ..app import Gateway
+from ..conversation import outcome_of
 
 _SECONDS: Final = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 _TOKEN_KINDS: Final = ("input", "output", "cache_read", "cache_write")
@@ -52,7 +53,6 @@ class Metrics:
         gateway.on_delivery.append(self._delivered)
         for profile in gateway.services.profiles.values():
             profile.hooks.accountant(inline=True)(self._spent)
-            profile.hooks.observer(Delivered, inline=True)(self._ended)  # Relayed turns too.
 
     def routes(self) -> list[Route]:
         return [Route("/healthz", self._health), Route("/metrics", self._metrics)]
@@ -72,12 +72,10 @@ class Metrics:
         return sum(actor.queued for run in runs for actor in run.report())
 
     def _delivered(self, turn: Turn, delivery: Delivery) -> None:
+        self._turns.labels(turn.platform, outcome_of(delivery)).inc()
         self._refusals.labels(turn.platform).inc(delivery.refusals)
         if delivery.seconds_to_first_text is not None:
             self._first_text.labels(turn.platform).observe(delivery.seconds_to_first_text)
-
-    def _ended(self, point: Delivered) -> None:
-        self._turns.labels(point.turn.platform, point.outcome).inc()
 
     def _spent(self, point: Spent) -> None:
         for kind in _TOKEN_KINDS:

@@ -22,7 +22,7 @@ from kakehi.platforms.adapter import (
 from kakehi.platforms.html import to_html
 from kakehi.platforms.inbound import Attachment, Receiver
 
-from .growing import Growing, as_typed, kind_of
+from .growing import PART, Growing, as_typed, kind_of
 from .screen import Screen
 
 _CAPABILITIES: Final = Capabilities(
@@ -69,9 +69,7 @@ class WebPlatform:
         message = self._screen.growing(id) if id else Growing(kind_of(write.addition))
         if message is None:
             return Refused("unsupported", "The message is closed.")
-        # In a thread, since a backlog may be a whole answer.
-        message = await trio.to_thread.run_sync(message.plus, write.addition)
-        html = await trio.to_thread.run_sync(message.whole) if write.last else ""
+        message, html = await _grown(message, write)
         if not id:
             id = await self._screen.add(chat, message.kind, html)
         elif write.last:
@@ -85,8 +83,20 @@ class WebPlatform:
         await trio.sleep_forever()
 
     async def download(self, attachment: Attachment) -> Image:
-        """The reference is the image itself, so it lasts as long as its message is in the inbox."""
-        return Image(attachment.media_type, attachment.reference)
+        raise KakehiError("bad_format", "The web chat takes no images.")
 
     async def check(self) -> str:
         return "the web chat"
+
+
+async def _grown(message: Growing, write: Append) -> tuple[Growing, str]:
+    """The message with the addition, and all its HTML if that closes it."""
+
+    def render() -> tuple[Growing, str]:
+        grown = message.plus(write.addition)
+        return grown, grown.whole() if write.last else ""
+
+    # A whole answer, or a backlog, can take seconds. The usual few words cost less than a thread.
+    text = write.addition.text if isinstance(write.addition, Commentary) else write.addition
+    slow = (write.last and not message.short) or (isinstance(text, str) and len(text) > PART)
+    return await trio.to_thread.run_sync(render, abandon_on_cancel=True) if slow else render()

@@ -5,6 +5,7 @@ gets more at once, and a reload is a first request. A growing message is stored 
 closed: until then the ledger has its text, and the consumer writes it again after a restart.
 """
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import takewhile
@@ -57,6 +58,7 @@ class Screen:
         self._revision = revision
         self._changed_at: dict[str, int] = {}
         self._change = trio.Event()
+        self.last_change = -math.inf
         self._live: dict[int, _Live] = {}
         self._lock = trio.Lock()
 
@@ -128,5 +130,6 @@ class Screen:
             self._revision += 1
             yield self._revision
             self._changed_at[chat] = self._revision
+            self.last_change = trio.current_time()
             self._change.set()
             self._change = trio.Event()

@@ -13,24 +13,24 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
-from kakehi.actors.consumer import Delivery, DeliveryOptions
-from kakehi.hooks import Redactor, Turn
-from kakehi.pipeline import KakehiError, open_tasks
+from kakehi.actors.consumer import DeliveryOptions
+from kakehi.hooks import Redactor
+from kakehi.pipeline import KakehiError
 
 from ..app import Gateway
 from ..config import Id, Rules, WebConfig
-from ..conversation import Ticket
 from ..stores.screen import ScreenStore
 from ..stores.token import web_token
 from .activity import Activity
 from .chat import OWNER, PLATFORM, ChatApi
 from .guard import Guard, is_loopback
-from .listener import bind, host_and_port, serve
+from .listener import bind, host_and_port, serving
 from .metrics import Metrics
 from .platform import WebPlatform
 from .screen import Screen
 
-LARGEST_BODY: Final = 8 * 2**20
+LARGEST_BODY: Final = 2**20
+PARTING_SECONDS: Final = 0.5
 
 _RULES: Final = Rules(
     admins=(Id(OWNER),), delivery=DeliveryOptions(show_thinking=True, tool_progress="all")
@@ -50,25 +50,25 @@ async def serve_web(gateway: Gateway) -> AsyncIterator[None]:
     Raises `KakehiError` if an address or the token will not do.
     """
     config, metrics = gateway.services.config, Metrics(gateway)
-    async with AsyncExitStack() as sockets, open_tasks() as tasks:
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
         if config.metrics:
-            bound = bind(config.metrics.listen, "metrics.listen")
-            listeners, url = await sockets.enter_async_context(bound)
-            tasks.start_soon(serve, Starlette(routes=metrics.routes()), listeners)
+            listeners, url = await enter(bind(config.metrics.listen, "metrics.listen"))
+            await enter(serving(Starlette(routes=metrics.routes()), listeners))
             gateway.links["metrics"] = f"{url}/metrics"
         if config.web:
             _check_loopback(config.web)
-            listeners, url = await sockets.enter_async_context(
-                bind(config.web.listen, "web.listen")
-            )
+            listeners, url = await enter(bind(config.web.listen, "web.listen"))
             token = web_token(config.web, config.data_dir)
             if not config.web.token_env:
                 _hide(token, gateway)
-            tasks.start_soon(serve, await _chat_app(gateway, metrics, token, tasks), listeners)
+            screen = await Screen.open(await ScreenStore.open(gateway.services.stores.database))
+            await enter(serving(await _chat_app(gateway, metrics, screen, token), listeners))
             # A browser sends no fragment, so the token reaches no proxy's log.
             gateway.links["web"] = f"{url}/#token={quote(token, safe='')}"
         yield
-        tasks.cancel_scope.cancel()
+        if config.web:  # The pages fetch the last words of the answers that were drained.
+            await trio.sleep_until(screen.last_change + PARTING_SECONDS)
 
 
 def _check_loopback(config: WebConfig) -> None:
@@ -88,18 +88,7 @@ def _hide(token: str, gateway: Gateway) -> None:
         profile.hooks.filter(redactor, order=-100)
 
 
-async def _chat_app(gateway: Gateway, metrics: Metrics, token: str, tasks: trio.Nursery) -> ASGIApp:
-    screen = await Screen.open(await ScreenStore.open(gateway.services.stores.database))
-
-    async def announce_end(ticket: Ticket) -> None:
-        await ticket.finished.wait()
-        await screen.touch(ticket.turn.chat)
-
-    def on_delivery(turn: Turn, _: Delivery) -> None:
-        if turn.platform == PLATFORM and not tasks.cancel_scope.cancel_called:
-            tasks.start_soon(announce_end, next(t for t in gateway.answering() if t.turn is turn))
-
-    gateway.on_delivery.append(on_delivery)
+async def _chat_app(gateway: Gateway, metrics: Metrics, screen: Screen, token: str) -> ASGIApp:
     activity, pages = Activity(gateway), _pages()
     desk = await gateway.attach(PLATFORM, WebPlatform(screen), _RULES)
     api = [*ChatApi(gateway, desk, screen, token).routes(), *activity.routes()]
@@ -123,5 +112,4 @@ def _pages() -> list[Route]:
 
 
 async def _explain(request: Request, error: Exception) -> Response:
-    kind = error.kind if isinstance(error, KakehiError) else ""
-    return PlainTextResponse(str(error), {"storage": 503, "too_large": 413}.get(kind, 400))
+    return PlainTextResponse(str(error), 503 if isinstance(error, KakehiError) else 400)
