@@ -98,7 +98,7 @@ def test_thinking_is_folded_and_a_tool_shows_its_progress(page, link, tmp_path):
     ask(page, f"Wait {tmp_path / 'go'}")
     expect(page.locator(".tool.running")).to_contain_text("wait_for")
     expect(page.get_by_text("A private thought.")).to_be_hidden()
-    page.get_by_text("Thinking").click()
+    page.locator("summary").click()
     expect(page.get_by_text("A private thought.")).to_be_visible()
     (tmp_path / "go").touch()
     expect(page.locator(".text")).to_have_text("Found.")
@@ -151,6 +151,14 @@ def test_the_page_outlasts_a_restart_and_keeps_each_conversation(page, model, tm
         expect(page.get_by_role("alert")).to_be_hidden()
         page.get_by_role("link", name="Repeat first").click()
         expect(page.locator(".asked, .text")).to_have_text(["Repeat first", "first"])
+
+
+@pytest.mark.parametrize(("length", "words"), [(100_001, "over 100,000"), (1_100_001, "Too Large")])
+def test_a_message_that_is_too_long_is_refused_and_kept(page, link, length, words):
+    page.goto(link)
+    ask(page, text := ("x" * 99 + " ") * (length // 100) + "x")
+    expect(page.get_by_role("alert")).to_contain_text(words)
+    assert page.get_by_role("textbox").input_value() == text
 
 
 def test_without_the_token_the_page_says_what_to_do(page, link):

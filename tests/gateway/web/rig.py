@@ -81,9 +81,17 @@ async def web(script=None, *, delay=0.0, **config):
             yield gateway, Page(http)
 
 
+async def connect(http):
+    return await trio.open_tcp_stream(http.base_url.host, http.base_url.port)
+
+
+def head(http, method, path):
+    token = http.headers["authorization"]
+    return f"{method} {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: {token}\r\n".encode()
+
+
 async def raw_request(http, path, times=1):
     """A connection on which `path` has been asked for, and nothing read."""
-    stream = await trio.open_tcp_stream(http.base_url.host, http.base_url.port)
-    headers = f"host: localhost\r\nauthorization: {http.headers['authorization']}\r\n"
-    await stream.send_all(f"GET {path} HTTP/1.1\r\n{headers}\r\n".encode() * times)
+    stream = await connect(http)
+    await stream.send_all((head(http, "GET", path) + b"\r\n") * times)
     return stream

@@ -77,7 +77,7 @@ async def test_no_secret_reaches_a_page_or_the_list(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", key := "0123456789abcdefghij")
 
     def script(request):
-        return [Think(f"{key} {token}"), f"{key[:9]}", Pause(0.1), f"{key[9:]} and {token}."]
+        return [Think(f"{key} {token}!"), f"{key[:9]}", Pause(0.1), f"{key[9:]} and {token}."]
 
     async with web(script) as (gateway, page):
         token = gateway.links["web"].partition("=")[2]
@@ -109,9 +109,8 @@ async def test_a_long_chat_is_read_in_pages(monkeypatch):
         (b'{"id": "a b", "text": "x"}', 400, "$.id"),
         (b'{"id": "a", "text": " "}', 400, "empty"),
         (b'{"id": "a", "text": "%s"}' % (b"x" * 100_001), 413, "over 100,000 characters"),
-        (b" " * (2**20 + 1), 413, "Too Large"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 async def test_a_bad_message_is_refused_in_words(body, status, words):
     async with web() as (_, page):

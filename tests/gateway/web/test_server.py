@@ -13,7 +13,7 @@ from kakehi.platforms.adapter import Throttled
 from kakehi.platforms.inbound import Incoming
 from kakehi.providers.scripted import Reply, ScriptedModel, Stall
 from tests.gateway.rig import PRIVATE, FakePlatform
-from tests.gateway.web.rig import ANY_PORT, Page, raw_request, web
+from tests.gateway.web.rig import ANY_PORT, Page, connect, head, raw_request, web
 
 
 async def metrics(http):
@@ -76,6 +76,18 @@ async def test_a_port_in_use_is_named():
         with pytest.raises(KakehiError, match=f"Cannot listen at {taken}.* change web.listen"):
             async with web(web=WebConfig(listen=taken)):
                 pass
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [b"content-length: 1048577\r\n\r\n", b"transfer-encoding: chunked\r\n\r\n200000\r\n"],
+    ids=["declared", "chunked"],
+)
+async def test_a_body_over_the_limit_is_refused_before_it_ends(rest):
+    async with web() as (_, page), await connect(page.http) as stream:
+        body = b" " * (2**20 + 1) * (b"chunked" in rest)
+        await stream.send_all(head(page.http, "POST", f"{page.path}/messages") + rest + body)
+        assert (await stream.receive_some()).startswith(b"HTTP/1.1 413")
 
 
 async def test_a_client_that_never_reads_holds_nobody_up_and_is_dropped(monkeypatch):
