@@ -15,6 +15,7 @@ from kakehi.pipeline import Json
 
 from ..app import Gateway
 from ..conversation import Ticket
+from .metrics import first_text_of
 
 MOST_RUNS: Final = 8
 MOST_CARDS: Final = 60
@@ -33,7 +34,7 @@ class Activity:
     def _remember(self, turn: Turn, delivery: Delivery) -> None:
         for ticket in self._gateway.answering():
             if ticket.turn is turn:
-                self._last = {**_run(ticket), "first_text": delivery.seconds_to_first_text}
+                self._last = {**_run(ticket), "first_text": first_text_of(delivery)}
 
     async def _actors(self, request: Request) -> Response:
         """Counts, and the time: the page makes rates from two readings."""

@@ -18,6 +18,11 @@ _SECONDS: Final = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 _TOKEN_KINDS: Final = ("input", "output", "cache_read", "cache_write")
 
 
+def first_text_of(delivery: Delivery) -> float | None:
+    """Only if it ended well, since the first text of another turn may be the mark of its end."""
+    return delivery.seconds_to_first_text if outcome_of(delivery) == "done" else None
+
+
 class Metrics:
     """It has a registry of its own, so that a host program's is left alone."""
 
@@ -74,8 +79,8 @@ class Metrics:
     def _delivered(self, turn: Turn, delivery: Delivery) -> None:
         self._turns.labels(turn.platform, outcome_of(delivery)).inc()
         self._refusals.labels(turn.platform).inc(delivery.refusals)
-        if delivery.seconds_to_first_text is not None:
-            self._first_text.labels(turn.platform).observe(delivery.seconds_to_first_text)
+        if (seconds := first_text_of(delivery)) is not None:
+            self._first_text.labels(turn.platform).observe(seconds)
 
     def _spent(self, point: Spent) -> None:
         for kind in _TOKEN_KINDS:

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from kakehi.providers.scripted import Call, Stall, Think, open_scripted
+from kakehi.providers.scripted import Call, Pause, Stall, Think, open_scripted
 from tests.gateway.processes import write_config
 from tests.real.browser import ask, chromium, served
 from tests.real.servers import free_port
@@ -30,6 +30,7 @@ def script(request):
         return "Found."
     return {
         "Count": WORDS,
+        "Code": ["```\n", WORDS[:400], Pause(2), WORDS[400:1500], "\n```"],
         "Hang": ["Half an **answer** ", Stall()],
         "Wait": [Think("A private thought."), Call("wait_for", {"path": rest})],
         "Repeat": [Think(rest), rest],
@@ -80,6 +81,16 @@ def test_an_answer_streams_as_markdown_until_it_is_stopped(page, link, model):
     expect(page.locator(".text:not(.growing) p")).to_have_text(["Half an answer", "Stopped."])
     expect(page.get_by_role("button", name="Stop")).to_be_hidden()
     assert model.requests[-1].left
+
+
+def test_code_that_is_scrolled_sideways_stays_so_while_it_grows(page, link):
+    page.goto(link)
+    ask(page, "Code")
+    code = page.locator("pre code")
+    expect(code).to_contain_text("w40 ")
+    code.evaluate("code => code.scrollLeft = 100")
+    expect(code).to_contain_text("w200 ")
+    assert code.evaluate("code => code.scrollLeft") == 100
 
 
 def test_a_reload_in_mid_answer_carries_on(page, link, model):

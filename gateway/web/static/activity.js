@@ -71,10 +71,8 @@ const tree = (inputs, ...rest) =>
   el("div.tree", ...(inputs.length ? [el("div.inputs", ...inputs)] : []), ...rest);
 
 function channel({ queued, seconds_blocked }, rate) {
-  const pipe = el("i");
-  pipe.style.animationDelay = `-${Math.round(performance.now())}ms`; // It goes on where the last was.
   const speed = el("span.rate", rate === undefined ? "" : `${count(Math.round(rate))}/s`);
-  const whole = el("div.channel", speed, pipe, el("span.queue", `${count(queued)} queued`));
+  const whole = el("div.channel", speed, el("i"), el("span.queue", `${count(queued)} queued`));
   whole.classList.toggle("flowing", rate > 0);
   whole.classList.toggle("backed-up", queued > 0);
   whole.title = `Its sender has waited ${seconds_blocked.toFixed(1)} s for room.`;

@@ -2,7 +2,7 @@
 
 import { ask, complain, newId } from "./api.js";
 import { toEnd } from "./chat.js";
-import { $, el, fill } from "./dom.js";
+import { $, el } from "./dom.js";
 
 export class Composer {
   chat = "";
@@ -58,7 +58,7 @@ export class Composer {
       offer.onclick = () => (this.#write(`/${name} `), box.focus());
       return offer;
     });
-    fill($("commands"), offers);
+    $("commands").replaceChildren(...offers);
     $("commands").hidden = !offers.length;
   }
 }

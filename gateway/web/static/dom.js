@@ -6,17 +6,18 @@ export const $ = (id) => document.getElementById(id);
 export function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
-  element.classList.add(...classes);
+  if (classes.length) element.className = classes.join(" ");
   element.append(...children);
   return element;
 }
 
-/** Give `parent` these children. Those that it has already stay, with the reader's selection. */
+/** Give `parent` these children. What is alike stays, with its selection and its scrolling. */
 export function fill(parent, children) {
   const old = [...parent.childNodes];
   children.forEach((child, at) => {
     if (!old[at]) parent.append(child);
-    else if (!old[at].isEqualNode(child)) old[at].replaceWith(child);
+    else if (!old[at].cloneNode().isEqualNode(child.cloneNode())) old[at].replaceWith(child);
+    else if (!old[at].isEqualNode(child)) fill(old[at], [...child.childNodes]);
   });
   old.slice(children.length).forEach((child) => child.remove());
 }

@@ -131,7 +131,7 @@ async def test_the_actor_view_and_the_metrics_follow_a_turn():
     assert (live["waiting"], live["last"]["turn"]["chat"]) == (1, "two")
     assert (during["kakehi_answering",], during["kakehi_waiting_messages",]) == (1, 1)
     assert during["kakehi_tokens_total", "input", "default"] == 70
-    assert during["kakehi_first_text_seconds_count", "web"] == 1
+    assert after["kakehi_first_text_seconds_count", "web"] == 1
     assert (after["kakehi_answering",], after["kakehi_turns_total", "stopped", "web"]) == (0, 2)
     assert accounts["periods"][0]["input"] == after["kakehi_tokens_total", "input", "default"]
     assert "done" in {card["state"] for card in accounts["cards"]}
