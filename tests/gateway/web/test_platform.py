@@ -17,7 +17,7 @@ from kakehi.platforms.html import to_html
 from kakehi.testkit.conformance import SCENARIOS
 from tests.gateway.web.rig import text_of
 
-# A message here has no size limit to cross, and no reader can delete one.
+# A message here can be edited, has no limit of size or time, and cannot be deleted by a reader.
 INAPPLICABLE = {
     "the_second_part_is_refused_twice",
     "later_words_extend_the_second_message",
@@ -26,6 +26,8 @@ INAPPLICABLE = {
     "punctuation_survives_escaping",
     "a_long_table_keeps_its_rows",
     "the_reader_deletes_the_preview",
+    "an_answer_outlasts_native_streaming",
+    "paragraphs_are_sent_whole_where_nothing_can_be_edited",
 }
 
 
