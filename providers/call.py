@@ -2,6 +2,7 @@
 
 import json
 import logging
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from itertools import count
@@ -52,8 +53,8 @@ async def call(
     request = find_api(model.api).build(model, context, options)
     content = encode(merged(request.body, options.extra_body))
     try:
-        url = httpx.URL(request.url)
-        headers = _combine(request.headers, model.headers, options.extra_headers)
+        url, login = _split_login(httpx.URL(request.url))
+        headers = _combine(request.headers, model.headers, options.extra_headers, login)
     except (httpx.InvalidURL, UnicodeError) as cause:
         problem = type(cause).__name__
         raise KakehiError("config", f"The base URL or a header is not valid ({problem}).") from None
@@ -77,6 +78,14 @@ async def call(
         wait = wait or BACKOFF.delay(failures)
         logger.info("Trying %s again in %.1f s, after: %s", model.id, wait, error.kind)
         await trio.sleep(wait)
+
+
+def _split_login(url: httpx.URL) -> tuple[httpx.URL, dict[str, str]]:
+    """httpx logs a URL whole, so a password goes as the header that it stands for."""
+    if not url.userinfo:
+        return url, {}
+    login = b64encode(f"{url.username}:{url.password}".encode()).decode()
+    return url.copy_with(userinfo=b""), {"authorization": f"Basic {login}"}
 
 
 def _combine(*layers: Mapping[str, str]) -> httpx.Headers:

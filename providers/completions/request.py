@@ -49,13 +49,14 @@ def build(model: Model, context: Context, options: Options) -> Request:
         messages=messages,
     )
     if model.provider == "openrouter" and model.traits.caches and options.cache != "none":
-        _mark_for_cache(messages, given(type="ephemeral", ttl=options.cache_ttl))
+        ends = [messages[-1], messages[0]][: quirks.cache_markers]
+        _mark_for_cache(ends, given(type="ephemeral", ttl=options.cache_ttl))
     return post(model, options, "/chat/completions", body)
 
 
 def _mark_for_cache(messages: list[Json], marker: Json) -> None:
     """Claude caches only what is marked, behind a router too."""
-    for message in (messages[0], messages[-1]):
+    for message in messages:
         if isinstance(message.get("content"), str):
             message["content"] = [{"type": "text", "text": message["content"]}]
         for part in message.get("content", ())[-1:]:

@@ -64,6 +64,8 @@ class CompletionsTranslator(Translator):
                 self.write(_PROSE, TEXT, text)
             else:
                 self._add(delta)
+        elif "delta" not in choice:
+            self.write(_PROSE, TEXT, choice.get("text"))
         if not self.block_count and (message := choice.get("message")):
             if "delta" not in choice:  # The whole answer, not streamed.
                 reason = reason or "stop"

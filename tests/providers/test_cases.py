@@ -138,6 +138,7 @@ def from_gemini(body):
                 yield UserMessage(part["text"]) if turn["role"] == "user" else (Text(part["text"]),)
 
 
+SCHEMA_FIELDS = ("input_schema", "parameters", "parametersJsonSchema", "parameters_json_schema")
 READERS = {
     ANTHROPIC: ("messages", from_anthropic),
     CHAT: ("messages", from_chat),
@@ -164,18 +165,35 @@ def essence(value):
     return found
 
 
+def system_of(body):
+    first = body.get("messages", [{}])[0]
+    found = first["content"] if first.get("role") == "system" else body.get("instructions")
+    return text_of(found or body.get("system") or body.get("systemInstruction", {}).get("parts"))
+
+
+def tools_of(body):
+    """The client's own tools, from any API's request."""
+    for tool in body.get("tools", ()):
+        for one in tool.get("functionDeclarations") or [tool.get("function", tool)]:
+            schemas = [one[name] for name in SCHEMA_FIELDS if name in one]
+            if schemas and "name" in one:
+                yield ToolSpec(one["name"], one.get("description") or "", schemas[0])
+
+
 @cases((RECORDED, "request.json"))
 def test_a_recorded_conversation_is_sent_as_the_service_accepted_it(folder):
     api, accepted = load(folder, "case.json")["api"], load(folder, "request.json")
     field, read = READERS[api]
-    turns = accepted[field]
-    system = turns[0]["content"] if turns[0].get("role") == "system" and api == CHAT else ""
     messages = [
         AssistantMessage(m, api=api, model="m") if isinstance(m, tuple) else m
         for m in read(accepted)
     ]
-    context = Context(messages, system, [ToolSpec("f", "", {})])
-    request = find_api(api).build(Model("m", api), context, Options(cache="none"))
-    ours = json.loads(encode(request.body))
-    assert essence(ours[field]) == essence(turns)
-    assert ours.get("stream") == accepted.get("stream")
+    context = Context(messages, system_of(accepted), tools_of(accepted))
+    choice = accepted.get("tool_choice") if context.tools else None
+    options = Options(
+        cache="none", tool_choice=choice["type"] if choice and api == ANTHROPIC else choice
+    )
+    ours = json.loads(encode(find_api(api).build(Model("m", api), context, options).body))
+    assert essence(ours[field]) == essence(accepted[field])
+    assert (system_of(ours), tuple(tools_of(ours))) == (context.system, context.tools)
+    assert (ours.get("stream"), ours.get("tool_choice")) == (accepted.get("stream"), choice)

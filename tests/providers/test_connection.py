@@ -1,6 +1,7 @@
-"""What may happen to a connection while we read it in httpx's place."""
+"""Calls over real sockets."""
 
 import gzip
+import logging
 import socket
 import struct
 from functools import partial
@@ -23,6 +24,15 @@ async def test_a_compressed_body_is_unpacked():
     answer = Raw([gzip.compress(b"".join(BODY))], headers={"content-encoding": "gzip"})
     async with open_scripted([answer]) as server:
         assert (await ask(server.model)).text == "one two"
+
+
+async def test_a_password_in_the_address_reaches_the_server_and_no_log(caplog):
+    caplog.set_level(logging.DEBUG)
+    async with open_scripted(["ok"]) as server:
+        await ask(Model("m", base_url=server.url.replace("//", "//me:hush%21@")))
+    assert server.requests[0].headers["authorization"] == "Basic bWU6aHVzaCE="
+    assert server.url in caplog.text
+    assert "hush" not in caplog.text
 
 
 async def test_a_reset_keeps_what_came_before_it():

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kakehi.pipeline import Context, ToolResult, UserMessage
-from kakehi.providers import Options, find_api, find_model
+from kakehi.providers import Options, Quirks, find_api, find_model
 from tests.providers.wires import (
     CHAT,
     KEY,
@@ -131,6 +131,12 @@ async def test_reasoning_in_any_form_stays_out_of_the_answer(delta):
     assert (thinking_of(message), message.text) == ("Hm.", "Yes.")
 
 
+async def test_text_in_the_older_apis_form_is_not_lost():
+    assert (
+        await play(CHAT, sse({"choices": [{"text": "Hi", "finish_reason": "stop"}]}))
+    ).text == "Hi"
+
+
 async def test_only_the_first_of_several_answers_is_read():
     choices = [{"index": at, "delta": {"content": str(at)}} for at in (1, 0)]
     assert (await play(CHAT, sse({"choices": choices}, chunk("stop")))).text == "0"
@@ -203,6 +209,15 @@ async def test_each_preset_gets_its_own_dialect():
         2,
         {"effort": "low"},
     )
+
+
+async def test_a_router_gets_no_more_cache_markers_than_it_has_room_for():
+    quirks = Quirks(cache_markers=1)
+    server = fake(
+        CHAT, chat(Said(("ok",))), id="claude-opus-5", provider="openrouter", quirks=quirks
+    )
+    await ask(server.model, Context("a", "s"))
+    assert ["cache_control" in str(m) for m in server.requests[0].body["messages"]] == [False, True]
 
 
 async def test_responses_store_nothing_and_ask_for_encrypted_reasoning():
