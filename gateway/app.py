@@ -17,13 +17,14 @@ from kakehi.platforms.inbound import Platform
 from kakehi.providers import Model
 
 from .access import Access
+from .cluster.front import open_front
 from .commands import load_commands
 from .config import Config, Rules
 from .conversation import Ticket, Venue, all_finished
 from .desk import Desk
 from .peers import serve_peers
 from .profiles import Answerer
-from .services import Services, open_services
+from .services import Role, Services, open_services
 from .stores.bundle import open_stores
 
 _TIDY_SECONDS: Final = 5.0
@@ -132,15 +133,19 @@ async def open_gateway(
     """Run a gateway within the block, under trio. Leaving it in the usual way drains it.
 
     `hooks` join those of the config, and `models` replace those of the profiles that they name.
-    Raises `KakehiError` if it cannot start.
+    With `[valkey]` it is a front, whose turns workers answer. Raises `KakehiError` if it cannot
+    start.
     """
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         if config.data_dir:
             stack.enter_context(_sole_user_of(config.data_dir))
-        stores = await enter(open_stores(config.data_dir))
-        services = await enter(open_services(config, stores, hooks, models))
-        answerer = services.profiles.answer
+        stores = await enter(open_stores(config.data_dir, config.valkey))
+        role: Role = "front" if stores.cluster else "whole"
+        services = await enter(open_services(config, stores, role, hooks, models))
+        answerer: Answerer = services.profiles.answer
+        if stores.cluster:
+            answerer = await enter(open_front(services, stores.cluster))
         platforms = {
             name: await enter(platform.settings.open(name))
             for name, platform in config.platforms.items()

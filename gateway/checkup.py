@@ -11,12 +11,15 @@ from kakehi.actors import Agent, generate
 from kakehi.actors.relay import Request
 from kakehi.pipeline import KakehiError, final_message, open_tasks
 
+from .cluster.turns import Turns
+from .cluster.worker import valkey_of
 from .commands import load_commands
 from .config import Config, PlatformConfig
 from .peers import relay_tls
 from .profiles import Profile
-from .services import Services, open_services
+from .services import Role, Services, open_services
 from .stores.bundle import open_stores
+from .stores.valkey import open_connection
 
 _SECONDS: Final = 60.0
 
@@ -28,8 +31,12 @@ class Finding:
     words: str
 
 
-async def check_up(config: Config) -> list[Finding]:
-    """Each profile is asked one short question. Raises `KakehiError` if serving cannot start."""
+async def check_up(config: Config, as_worker: bool = False) -> list[Finding]:
+    """Each profile is asked one short question, except by a front, which has no keys.
+
+    Raises `KakehiError` if serving cannot start.
+    """
+    role: Role = "worker" if as_worker else "front" if config.valkey else "whole"
     findings = {"config": Finding("config", True, "its keys are set, and its code imports")}
 
     async def attempt(subject: str, probe: Callable[[], Awaitable[str]]) -> None:
@@ -40,24 +47,37 @@ async def check_up(config: Config) -> list[Finding]:
             except KakehiError as error:
                 findings[subject] = Finding(subject, False, services.redactor.redact(error.message))
 
-    load_commands(config.commands)
-    relay_tls(config.relay)
+    if role != "worker":
+        load_commands(config.commands)
+        relay_tls(config.relay)
     async with (
         open_stores(None) as stores,
-        open_services(config, stores) as services,
+        open_services(config, stores, role) as services,
         open_tasks() as tasks,
     ):
-        for subject, probe in _probes(services):
+        for subject, probe in _probes(services, role):
             tasks.start_soon(attempt, subject, probe)
     return sorted(findings.values(), key=lambda finding: finding.subject)
 
 
-def _probes(services: Services) -> Iterator[tuple[str, Callable[[], Awaitable[str]]]]:
-    yield "data_dir", partial(_data, services.config)
-    for name, platform in services.config.platforms.items():
-        yield f"platforms.{name}", partial(_platform, name, platform)
-    for profile in services.profiles.values():
-        yield f"profiles.{profile.name}", partial(_profile, profile)
+def _probes(services: Services, role: Role) -> Iterator[tuple[str, Callable[[], Awaitable[str]]]]:
+    if role != "whole":
+        yield "valkey", partial(_valkey, services.config, role)
+    if role != "worker":
+        yield "data_dir", partial(_data, services.config)
+        for name, platform in services.config.platforms.items():
+            yield f"platforms.{name}", partial(_platform, name, platform)
+    if role != "front":
+        for profile in services.profiles.values():
+            yield f"profiles.{profile.name}", partial(_profile, profile)
+
+
+async def _valkey(config: Config, role: Role) -> str:
+    async with open_connection(valkey_of(config)) as connection:
+        workers = await Turns(connection).workers()
+    if role == "front" and not workers:
+        raise KakehiError("no_worker", "It answers, but no worker is alive. Run `kakehi worker`.")
+    return f"it answers; workers alive: {workers}"
 
 
 async def _data(config: Config) -> str:

@@ -1,14 +1,16 @@
 """The gateway's settings. Each class is a table of the config file, and each field a key."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NewType
+from urllib.parse import urlsplit
 
 import platformdirs
 from attrs import field, frozen
-from attrs.validators import ge, gt
+from attrs.validators import ge, gt, le
 
 from kakehi.actors.consumer import DeliveryOptions
 from kakehi.hooks import (
@@ -140,6 +142,49 @@ class MetricsConfig:
 
 
 @frozen(kw_only=True)
+class ValkeyConfig:
+    """The server through which fronts and workers share their work. Give them all the same."""
+
+    url: str = "redis://127.0.0.1:6379"
+    password_env: str | None = None
+    ca_file: Path | None = None
+    allow_plain_text: bool = False
+    prefix: str = "kakehi"
+    """The start of every key, so that several clusters can share a server."""
+    lease_seconds: float = field(default=15, validator=ge(1))
+    """How long a worker may be silent before its turns are taken over."""
+    wait_seconds: float = field(default=60, validator=le(3600))
+    """How long a turn may be without a worker before it fails."""
+    turns: int = field(default=500, validator=gt(0))
+    """How many one worker answers at once."""
+    keep_days: float = field(default=90, validator=[ge(1), le(36_500)])
+    """How long a history outlives its last use."""
+
+    def __attrs_post_init__(self) -> None:
+        if not re.fullmatch(r"rediss?://([\w.-]+@)?([\w.-]+|\[[\w:.]+\])(:\d+)?(/\d*)?", self.url):
+            shape = "redis://HOST:PORT or rediss://USER@HOST:PORT/DB"
+            raise ValueError(f"url must be like {shape}. A password comes from password_env.")
+        parts = urlsplit(self.url)
+        if parts.scheme == "redis" and not (self.allow_plain_text or _is_loopback(parts.hostname)):
+            raise ValueError(
+                f"{parts.hostname} is not loopback, so conversations could be read on the way. "
+                "Use rediss://, or set allow_plain_text on a network that you trust."
+            )
+        if self.wait_seconds < 2 * self.lease_seconds:
+            raise ValueError("wait_seconds must be at least twice lease_seconds, for a takeover.")
+
+    def secrets(self) -> list[str]:
+        return [secret_in(self.password_env, "valkey.password_env")] if self.password_env else []
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@frozen(kw_only=True)
 class RedactionConfig:
     patterns: tuple[str, ...] = ()
 
@@ -159,6 +204,7 @@ class Config:
     web: WebConfig | None = None
     metrics: MetricsConfig | None = None
     relay: RelayConfig = RelayConfig()
+    valkey: ValkeyConfig | None = None
     hooks: HookSettings = HookSettings()
     redaction: RedactionConfig = RedactionConfig()
     limits: LimitSettings = LimitSettings()

@@ -1,18 +1,23 @@
 """What every part of a running gateway shares: its stores, hooks and profiles."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from secrets import token_hex
+from typing import Literal, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from kakehi.hooks import AuditLog, Billing, Hooks, Kanban, Limits, Redactor
 from kakehi.pipeline import KakehiError
 from kakehi.providers import Model
 
-from .config import Config, secret_in
-from .profiles import Profiles, load_profiles
+from .config import Config, ProfileConfig, secret_in
+from .profiles import Profile, Profiles, load_profiles
 from .stores.bundle import Stores
+
+Role: TypeAlias = Literal["whole", "front", "worker"]
+"""A front holds the chats and has no model keys. A worker answers, and has no chat tokens."""
 
 
 @frozen
@@ -25,24 +30,34 @@ class Services:
     """Those of every profile."""
     profiles: Profiles
     redactor: Redactor
+    board: Hooks
+    """The Kanban's alone, for a front to tell of what happens on a worker."""
 
 
 @asynccontextmanager
 async def open_services(
-    config: Config, stores: Stores, own: Hooks | None = None, models: Mapping[str, Model] = {}
+    config: Config,
+    stores: Stores,
+    role: Role,
+    own: Hooks | None = None,
+    models: Mapping[str, Model] = {},
 ) -> AsyncIterator[Services]:
     """Import the users' code, read the keys and start the hooks. Raises `KakehiError`."""
-    loaded = load_profiles(config, models)
-    secrets = [*_secrets(config), *(key for profile in loaded.values() for key in profile.secrets)]
+    loaded = _in_name_only(config) if role == "front" else load_profiles(config, models)
+    secrets = [*_secrets(config, role), *(key for each in loaded.values() for key in each.secrets)]
     redactor = Redactor(credentials=secrets, patterns=config.redaction.patterns)
     priced = {name: profile.model for name, profile in loaded.items() if profile.model}
 
-    hooks = Hooks()
+    hooks, board = Hooks(), Hooks()
     # First, so that no other filter can break a secret up and let the pieces through.
     hooks.filter(redactor, order=-100)
     Limits(config.limits).install(hooks)
-    Billing(stores.usage, config.billing, models=priced).install(hooks)
-    Kanban(stores.cards, config.kanban).install(hooks)
+    if role != "front":
+        Billing(stores.usage, config.billing, models=priced).install(hooks)
+    if role != "worker":
+        kanban = Kanban(stores.cards, config.kanban)
+        kanban.install(hooks)
+        kanban.install(board)
     if config.audit:
         AuditLog(config.audit).install(hooks)
     config.hooks.install(hooks)
@@ -51,17 +66,37 @@ async def open_services(
     name = token_hex(8)
     profiles = Profiles(loaded, hooks, stores.histories, name=name, hops=config.relay.hops)
     async with sum((profile.hooks for profile in loaded.values()), hooks).open():
-        yield Services(name, config, stores, hooks, profiles, redactor)
+        yield Services(name, config, stores, hooks, profiles, redactor, board)
 
 
-def _secrets(config: Config) -> Iterator[str]:
-    for name, platform in config.platforms.items():
+def _in_name_only(config: Config) -> dict[str, Profile]:
+    """The profiles with their hooks, but with no key, tool or far end."""
+    profiles = config.profiles or {"default": ProfileConfig()}
+    bare = {name: evolve(each, tools=(), remote=None) for name, each in profiles.items()}
+    models = {name: Model(each.model or "") for name, each in profiles.items()}
+    return load_profiles(evolve(config, profiles=bare), models)
+
+
+def _secrets(config: Config, role: Role) -> Iterator[str]:
+    if config.valkey:
+        yield from config.valkey.secrets()
+    for read in _front_secrets(config):
         try:
-            yield from platform.settings.secrets()
+            yield from read()
+        except KakehiError:
+            if role != "worker":  # A worker needs none of these, but hides those that it has.
+                raise
+
+
+def _front_secrets(config: Config) -> Iterator[Callable[[], Iterable[str]]]:
+    def of_platform(name: str) -> Iterable[str]:
+        try:
+            return config.platforms[name].settings.secrets()
         except KakehiError as error:
             raise KakehiError("config", f"platforms.{name}: {error}") from error
-    for name in config.relay.all_peers():
-        yield from config.relay.tokens_of(name)
-    if config.web and config.web.token_env:
-        yield secret_in(config.web.token_env, "web.token_env")
-    yield from config.kanban.secrets()
+
+    yield from (partial(of_platform, name) for name in config.platforms)
+    yield from (partial(config.relay.tokens_of, name) for name in config.relay.all_peers())
+    if variable := config.web and config.web.token_env:
+        yield lambda: [secret_in(variable, "web.token_env")]
+    yield config.kanban.secrets

@@ -5,14 +5,17 @@ nothing to acknowledge or claim, and a restart is one more broken link.
 """
 
 import logging
+import ssl
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import partial
 from math import ceil
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import unquote, urlsplit
 
 import trio
+from attrs import field, frozen
 
 from kakehi.pipeline import Backoff, KakehiError, needs_extra, open_tasks, supervise
 
@@ -26,10 +29,48 @@ from .request import Peer, checked_name
 if TYPE_CHECKING:
     from coredis import Redis
 
+_CONNECT_SECONDS: Final = 10.0
 _FRAMES_PER_ENTRY: Final = 100
 _ENTRIES_PER_READ: Final = 100
 
 logger = logging.getLogger("kakehi.relay")
+
+
+@frozen
+class Server:
+    """Where a Valkey is. For a `rediss://` URL, `tls` replaces the system's authorities."""
+
+    url: str = field(repr=False)
+    tls: ssl.SSLContext | None = None
+
+    async def check(self) -> None:
+        """Raises `KakehiError` unless it can be used now."""
+        await self._session(lambda client: client.ping())
+
+    async def keep(self, use: "Callable[[Redis[bytes]], Awaitable[object]]") -> None:
+        """Run `use`, and whenever it raises, run it again with a new client."""
+        session = partial(self._session, use)
+        await supervise(session, restarts=None, backoff=Backoff(0.05, 1.0), name="valkey")
+
+    async def _session(self, use: "Callable[[Redis[bytes]], Awaitable[object]]") -> None:
+        with needs_extra("valkey"):
+            from coredis import Redis
+            from coredis.retry import NoRetryPolicy
+
+        try:
+            # Left to itself, coredis checks no host name, and decodes no password.
+            options: dict[str, Any] = {"decode_components": True}
+            if urlsplit(self.url).scheme == "rediss":
+                options["ssl_context"] = self.tls or ssl.create_default_context()
+            async with Redis.from_url(self.url, retry_policy=NoRetryPolicy(), **options) as client:
+                with trio.fail_after(_CONNECT_SECONDS):
+                    await client.ping()
+                await use(client)
+        except* Exception as errors:
+            cure = "Check its URL, password and certificate, and that it is running."
+            raise KakehiError(
+                "unreachable", f"Cannot use Valkey: {_cause(errors)}. {cure}"
+            ) from None
 
 
 class Valkey:
@@ -105,34 +146,18 @@ class Valkey:
 
 
 @asynccontextmanager
-async def open_valkey(relay: Relay, url: str, *, prefix: str = "kakehi") -> AsyncIterator[Valkey]:
+async def open_valkey(
+    relay: Relay, url: str, *, prefix: str = "kakehi", tls: ssl.SSLContext | None = None
+) -> AsyncIterator[Valkey]:
     """Join `relay`, under its name, to the server at a `redis://` or `rediss://` URL.
 
     The server must be up at the start; later outages are ridden out. Whoever can write to it is
     trusted, and may use any profile.
     """
-    with needs_extra("valkey"):
-        from coredis import Redis
-        from coredis.retry import NoRetryPolicy
-
-    valkey = Valkey(relay, prefix)
-
-    async def session() -> None:
-        async with Redis.from_url(url, retry_policy=NoRetryPolicy()) as client:
-            await valkey._carry(client)
-
-    try:
-        relay.screen.hide([unquote(urlsplit(url).password or "")])
-        with trio.fail_after(valkey._silence):
-            async with Redis.from_url(url, retry_policy=NoRetryPolicy()) as client:
-                await client.ping()
-    except* Exception as errors:
-        raise KakehiError("unreachable", f"Cannot use Valkey: {_cause(errors)}.") from None
-
-    async def keep_up() -> None:
-        await supervise(session, restarts=None, backoff=Backoff(0.05, 2.0), name="valkey")
-
-    async with carried(valkey, keep_up):
+    server, valkey = Server(url, tls), Valkey(relay, prefix)
+    await server.check()
+    relay.screen.hide([unquote(urlsplit(url).password or "")])
+    async with carried(valkey, partial(server.keep, valkey._carry)):
         yield valkey
 
 
@@ -140,4 +165,4 @@ def _cause(error: BaseException) -> str:
     """Only the type, since the words may quote a URL that holds a password."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return f"{type(error).__name__}. Check its URL, and that it is running"
+    return type(error).__name__

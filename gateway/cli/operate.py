@@ -1,8 +1,10 @@
-"""`kakehi serve`, `kakehi init` and `kakehi check`."""
+"""`kakehi serve`, `kakehi worker`, `kakehi init` and `kakehi check`."""
 
 import logging
 import signal
 from argparse import Namespace
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.resources import files
 
 import trio
@@ -12,8 +14,10 @@ from kakehi.pipeline import KakehiError
 
 from ..app import open_gateway
 from ..checkup import check_up
+from ..cluster.worker import open_worker
 from ..config import Config
 from ..logs import log_to_stderr
+from ..services import Services
 from .settings import USUAL_FILE, config_for
 
 logger = logging.getLogger("kakehi.gateway")
@@ -24,22 +28,33 @@ def serve(arguments: Namespace) -> int:
     if not (config.platforms or config.web or config.relay.listen):
         words = "The config has nothing to serve. Add [web], [relay] or a [platforms.NAME] table."
         raise KakehiError("config", words)
-    trio.run(_serve, config)
+    trio.run(_until_signal, _gateway(config))
     return 0
 
 
-async def _serve(config: Config) -> None:
+def worker(arguments: Namespace) -> int:
+    trio.run(_until_signal, open_worker(config_for(arguments)))
+    return 0
+
+
+@asynccontextmanager
+async def _gateway(config: Config) -> AsyncIterator[Services]:
+    async with open_gateway(config) as gateway:
+        for name, link in gateway.links.items():
+            print(f"{name.title()}: {link}")
+        yield gateway.services
+
+
+async def _until_signal(server: AbstractAsyncContextManager[Services]) -> None:
     logs = log_to_stderr(Redactor().redact)
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async with open_gateway(config) as gateway:
-            logs.redact = gateway.services.redactor.redact
-            for profile in gateway.services.profiles.values():
+        async with server as services:
+            logs.redact = services.redactor.redact
+            for profile in services.profiles.values():
                 print(f"Profile {profile.name}: {profile.model or 'remote'}")
-            for name, link in gateway.links.items():
-                print(f"{name.title()}: {link}")
             print("Ready.", flush=True)
             await anext(signals)
-            logger.info("Draining, for up to %g s.", config.drain_seconds)
+            logger.info("Draining, for up to %g s.", services.config.drain_seconds)
             for number in (signal.SIGINT, signal.SIGTERM):  # A second signal ends it at once.
                 signal.signal(number, signal.SIG_DFL)
 
@@ -56,7 +71,7 @@ def init(arguments: Namespace) -> int:
 
 
 def check(arguments: Namespace) -> int:
-    findings = trio.run(check_up, config_for(arguments))
+    findings = trio.run(check_up, config_for(arguments), arguments.worker)
     for finding in findings:
         print(f"{'ok  ' if finding.passed else 'FAIL'}  {finding.subject}: {finding.words}")
     return int(not all(finding.passed for finding in findings))

@@ -29,8 +29,10 @@ def make_parser() -> ArgumentParser:
     command("providers", "tables:providers", "list the providers, and which have a key")
 
     command("serve", "operate:serve", "run the gateway", config)
+    command("worker", "operate:worker", "answer the turns that fronts queue on Valkey", config)
     command("init", "operate:init", "write a commented config file", config)
-    command("check", "operate:check", "test the config, its keys and its connections", config)
+    check = command("check", "operate:check", "test the config, its keys and its links", config)
+    check.add_argument("--worker", action="store_true", help="with [valkey]: test as a worker")
     pair = command("pair", "tables:pair", "approve a pairing code, or list who is paired", config)
     pair.add_argument("code", nargs="?")
     unpair = command("unpair", "tables:unpair", "take a paired user's access away", config)

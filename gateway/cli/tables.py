@@ -7,12 +7,10 @@ from typing import TypeVar
 
 import trio
 
-from kakehi.actors.consumer import Entry
 from kakehi.pipeline import KakehiError
 from kakehi.providers import list_presets
 
 from ..stores.bundle import Stores, open_stores
-from ..stores.ledger import SqliteLedger
 from .settings import config_for
 
 T = TypeVar("T")
@@ -34,7 +32,8 @@ def providers(_: Namespace) -> int:
 
 
 def usage(arguments: Namespace) -> int:
-    totals = _with_stores(arguments, lambda s: s.usage.totals(arguments.by, arguments.since))
+    scope, since = arguments.by, arguments.since
+    totals = _with_stores(arguments, lambda stores: stores.usage.totals(scope, since), shared=True)
     rows = [
         [name, total.calls, u.input, u.output, u.cache_read, u.cache_write, total.cost]
         for name, total in sorted(totals.items())
@@ -46,10 +45,7 @@ def usage(arguments: Namespace) -> int:
 
 
 def ledger(arguments: Namespace) -> int:
-    async def recent(stores: Stores) -> list[Entry]:
-        return await (await SqliteLedger.open(stores.database)).recent(arguments.limit)
-
-    entries = _with_stores(arguments, recent)
+    entries = _with_stores(arguments, lambda s: s.ledger.recent(arguments.limit), shared=True)
     rows = [
         [
             datetime.fromtimestamp(entry.began).isoformat(" ", "seconds"),
@@ -86,9 +82,15 @@ def unpair(arguments: Namespace) -> int:
     return 0
 
 
-def _with_stores(arguments: Namespace, use: Callable[[Stores], Awaitable[T]]) -> T:
+def _with_stores(
+    arguments: Namespace, use: Callable[[Stores], Awaitable[T]], *, shared: bool = False
+) -> T:
+    """`shared` says that `use` reads what a cluster keeps in Valkey."""
+    config = config_for(arguments)
+    valkey = config.valkey if shared else None
+
     async def main() -> T:
-        async with open_stores(config_for(arguments).data_dir) as stores:
+        async with open_stores(None if valkey else config.data_dir, valkey) as stores:
             return await use(stores)
 
     return trio.run(main)

@@ -1,9 +1,10 @@
-import gc
 import shutil
+import ssl
 from contextlib import asynccontextmanager
 
 import pytest
 import trio
+import trustme
 from coredis import Redis
 
 from kakehi.actors.relay import Limits, Request, open_relay, open_valkey
@@ -22,18 +23,10 @@ from kakehi.pipeline import (
 )
 from kakehi.testkit import Wait, all_messages, from_messages
 from tests.actors.relay.rig import Agent, Flood, words
+from tests.real.servers import free_port
 from tests.real.valkey import valkey_server
 
-pytestmark = pytest.mark.filterwarnings("ignore:Unclosed <MemoryObject:ResourceWarning")
-
 QUICK = Limits(heartbeat=0.5, patience=30)
-
-
-@pytest.fixture(autouse=True)
-def collected():
-    """coredis leaves memory streams unclosed. Let them warn while that is filtered."""
-    yield
-    gc.collect()
 
 
 @pytest.fixture
@@ -208,3 +201,35 @@ async def test_the_password_is_in_no_answer_or_error(tmp_path):
         await node(url, "front").__aenter__()
     assert message.text.endswith(" b")
     assert "sesame" not in f"{message.text} {wrong.value} {down.value}"
+
+
+async def test_a_password_may_be_percent_encoded(tmp_path):
+    with valkey_server(tmp_path, "--requirepass", "a/b@c%20") as valkey:
+        url = valkey.url.replace("//", "//:a%2Fb%40c%2520@")
+        async with worker_with(url, Agent(words(3))) as worker:
+            assert await worker.ask("Hello").into(collect) == words(3)
+
+
+@pytest.mark.parametrize("issued_to", ["127.0.0.1", "other.invalid"])
+async def test_tls_checks_the_authority_and_the_name(tmp_path, monkeypatch, issued_to):
+    authority, port, pem = trustme.CA(), free_port(), tmp_path / "server.pem"
+    authority.issue_cert(issued_to).private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    options = "--tls-port", port, "--tls-cert-file", pem, "--tls-key-file", pem
+
+    async def usable(tls=None):
+        try:
+            async with (
+                open_relay() as relay,
+                open_valkey(relay, f"rediss://127.0.0.1:{port}", tls=tls),
+            ):
+                return True
+        except KakehiError:
+            return False
+
+    with valkey_server(tmp_path, *options, "--tls-auth-clients", "no"):
+        right = issued_to == "127.0.0.1"
+        assert not await usable()
+        assert await usable(ssl.create_default_context(cafile=tmp_path / "ca.pem")) == right
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert await usable() == right

@@ -1,6 +1,8 @@
 """A real Valkey on loopback, with its append-only file on, that a test can kill and restart."""
 
+import json
 import socket
+import subprocess
 from contextlib import ExitStack, contextmanager
 
 from tests.real.servers import free_port, from_conda, running
@@ -31,6 +33,21 @@ class ValkeyServer:
     def restart(self):
         self.kill()
         self.start()
+
+    def ask(self, *command):
+        """The reply to one command, on a server with no password."""
+        cli = from_conda("valkey", "valkey-server") / "valkey-cli"
+        line = [cli, "-h", "127.0.0.1", "-p", self.port, "--json", *command]
+        return json.loads(subprocess.check_output(list(map(str, line))))
+
+    def lifetimes(self):
+        """Each key with the seconds that it has left, or -1."""
+        script = """local all = {}
+            for _, key in ipairs(redis.call('KEYS', '*')) do
+                table.insert(all, {key, redis.call('TTL', key)})
+            end
+            return all"""
+        return dict(self.ask("EVAL", script, 0))
 
     def _ready(self):
         try:
