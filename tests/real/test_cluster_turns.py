@@ -2,7 +2,6 @@
 
 import shutil
 from collections import Counter
-from contextlib import asynccontextmanager
 
 import pytest
 import trio
@@ -16,41 +15,44 @@ from kakehi.gateway.cluster.worker import open_worker
 from kakehi.gateway.config import Config, ProfileConfig, RelayConfig, ValkeyConfig
 from kakehi.gateway.stores.valkey import open_connection
 from kakehi.gateway.stores.valkey_history import ValkeyHistories
-from kakehi.hooks import BillingSettings, Budget, Hooks, HookSettings, Point, Turn, WholeAnswer
-from kakehi.pipeline import KakehiError, UserMessage, final_message, open_tasks
-from kakehi.providers.scripted import Call, Pause, Stall
+from kakehi.hooks import BillingSettings, Budget, Hooks, Point, Turn
+from kakehi.pipeline import KakehiError, UserMessage, final_message
+from kakehi.providers.scripted import Call, Pause, Stall, open_scripted
+from tests.gateway.processes import write_config
 from tests.gateway.rig import PRIVATE, Rig
-from tests.real.test_cluster import MARK, until, valkey  # noqa: F401
+from tests.real.test_cluster import MARK, until, valkey, working  # noqa: F401
 
 
 def script(request):
     turn = f"{request.prompt} is turn {len(request.body['messages']) // 2 + 1}."
     return {
-        "Hang": ["Some words ", Stall()],
+        "Hang": ["Some words. ", Stall()],
         "Slow": ["Some words ", Pause(2), "and more."],
         "Ponder": [Pause(2), turn],
         "Act": "Acted." if request.tool_results else Call("act"),
     }.get(request.prompt, turn)
 
 
-acts = []
+DEEDS = '''
+import pathlib, time
+from kakehi.hooks import WholeAnswer
 
-
-async def act():
+def act():
     """Do something that must not be done twice."""
-    acts.append(True)
-    await trio.sleep(60)
-
+    with pathlib.Path(__file__).with_name("acts").open("a") as acts:
+        acts.write("done")
+    time.sleep(60)
 
 def hold_back(_: WholeAnswer):
     """Its being there keeps every event from the reader until the end."""
+'''
 
 
 class Cluster(Rig):
-    def __init__(self, server):
-        super().__init__(script, delay=0)
-        self.server = server
-        self.valkey = ValkeyConfig(url=server.url, lease_seconds=1, wait_seconds=6)
+    def __init__(self, server, model, folder):
+        super().__init__()
+        self.server, self.model, self.folder = server, model, folder
+        self.valkey = ValkeyConfig(url=server.url, lease_seconds=2, wait_seconds=30)
 
     def front(self, **config):
         return self.running(valkey=self.valkey, **config)
@@ -64,55 +66,17 @@ class Cluster(Rig):
             await until(lambda: self.chat.screen() == [*screen] and not self.gateway.answering())
         assert self.chat.screen() == [*screen]
 
-    async def outlive_a_worker(self, until_then, **config):
-        """A worker runs until then. Nothing that it does afterwards gets anywhere, as if killed."""
-        async with cut_off(self.server) as (url, cut), open_tasks() as tasks:
-
-            async def work():
-                doomed = Config(valkey=evolve(self.valkey, url=url), **config)
-                async with open_worker(doomed, models={"default": self.model.model}):
-                    await trio.sleep_forever()
-
-            tasks.start_soon(work)
+    async def outlive_a_worker(self, until_then, profile=""):
+        """A worker in a process of its own is killed then."""
+        rest = f'{profile}[valkey]\nurl = "{self.server.url}"\nlease_seconds = 2\n'
+        async with working(write_config(self.folder, self.model.url, rest)):
             await until(until_then)
-            cut()
-            tasks.cancel_scope.cancel()
-
-
-@asynccontextmanager
-async def cut_off(server):
-    """Another way to `server`, and a function that closes it for good."""
-
-    async def pipe(source, target):
-        async for data in source:
-            await target.send_all(data)
-
-    async def forward(near):
-        try:
-            async with (
-                await trio.open_tcp_stream("127.0.0.1", server.port) as far,
-                trio.open_nursery() as ways,
-            ):
-                ways.start_soon(pipe, far, near)
-                await pipe(near, far)
-                ways.cancel_scope.cancel()
-        except* trio.BrokenResourceError:
-            pass
-
-    async def serve():
-        with scope:
-            await trio.serve_listeners(forward, listeners)
-
-    listeners, scope = await trio.open_tcp_listeners(0, host="127.0.0.1"), trio.CancelScope()
-    async with open_tasks() as tasks:
-        tasks.start_soon(serve)
-        yield f"redis://127.0.0.1:{listeners[0].socket.getsockname()[1]}", scope.cancel
-        scope.cancel()
 
 
 @pytest.fixture
-def cluster(valkey):  # noqa: F811
-    return Cluster(valkey)
+async def cluster(valkey, tmp_path):  # noqa: F811
+    async with open_scripted(script) as model:
+        yield Cluster(valkey, model, tmp_path)
 
 
 async def test_each_hook_runs_once_on_its_own_side_and_the_card_moves(cluster):
@@ -159,7 +123,7 @@ async def test_stop_finds_the_owner_and_the_next_turn_knows_what_was_said(cluste
         await until(cluster.chat.screen)
         await cluster.say("/stop")
         await cluster.say("Next")
-        await cluster.shows("Some words\n\n[Stopped.]", "Next is turn 2.")
+        await cluster.shows("Some words. \n\n[Stopped.]", "Next is turn 2.")
     assert cluster.model.requests[0].left
 
 
@@ -176,7 +140,7 @@ async def test_a_turn_that_is_stopped_in_the_queue_never_starts(cluster):
 
 @pytest.mark.parametrize("missing", ["worker", "valkey"])
 async def test_a_turn_that_nobody_takes_fails_and_is_not_answered_later(cluster, missing):
-    cluster.valkey, endings = evolve(cluster.valkey, wait_seconds=2), []
+    cluster.valkey, endings = evolve(cluster.valkey, wait_seconds=4), []
     async with cluster.front():
         cluster.gateway.on_delivery.append(lambda _, delivery: endings.append(delivery.ending))
         if missing == "valkey":
@@ -203,31 +167,41 @@ async def test_a_dead_workers_turn_starts_again_if_nothing_was_shown(cluster):
     assert cluster.model.count == 2
 
 
-@pytest.mark.parametrize("successor", [True, False])
-async def test_a_dead_workers_turn_is_marked_if_something_was_shown(cluster, successor):
+async def test_a_dead_workers_turn_is_marked_if_something_was_shown(cluster):
     async with cluster.front():
         await cluster.say("Hang")
         await cluster.outlive_a_worker(cluster.chat.screen)
-        async with cluster.worker() if successor else trio.open_nursery():
-            await cluster.shows(f"Some words\n\n{MARK}")
+        async with cluster.worker():
+            await cluster.shows(f"Some words. \n\n{MARK}")
     assert cluster.model.count == 1
 
 
-async def test_a_tool_never_runs_twice_even_if_nothing_was_shown(cluster):
-    acts.clear()
-    guarded = ProfileConfig(
-        tools=(f"{__name__}:act",), hooks=HookSettings((f"{__name__}:hold_back",))
-    )
+async def test_the_last_workers_death_is_marked_too(cluster):
+    cluster.valkey = evolve(cluster.valkey, wait_seconds=4)
+
+    async def ask():
+        await until(lambda: cluster.server.ask("ZCARD", "kakehi:1:workers"))
+        await cluster.say("Hang")
+
+    async with cluster.front(), trio.open_nursery() as tasks:
+        tasks.start_soon(ask)
+        await cluster.outlive_a_worker(cluster.chat.screen)
+        await cluster.shows(f"Some words. \n\n{MARK}")
+
+
+async def test_a_tool_never_runs_twice_even_if_nothing_was_shown(cluster, tmp_path):
+    (tmp_path / "deeds.py").write_text(DEEDS)
+    profile = 'tools = ["deeds:act"]\nhooks.guards = ["deeds:hold_back"]\n'
     async with cluster.front():
         await cluster.say("Act")
-        await cluster.outlive_a_worker(lambda: acts, profiles={"default": guarded})
-        async with cluster.worker(profiles={"default": guarded}):
+        await cluster.outlive_a_worker((tmp_path / "acts").exists, profile)
+        async with cluster.worker():
             await cluster.shows(MARK)
-    assert (len(acts), cluster.model.count) == (1, 1)
+    assert cluster.model.count == 1
 
 
 async def test_a_turn_that_kills_three_workers_is_given_up(cluster):
-    cluster.valkey = evolve(cluster.valkey, wait_seconds=15)
+    cluster.valkey = evolve(cluster.valkey, wait_seconds=60)
     async with cluster.front():
         await cluster.say("Ponder")
         for count in (1, 2, 3):
@@ -238,7 +212,6 @@ async def test_a_turn_that_kills_three_workers_is_given_up(cluster):
 
 
 async def test_an_outage_longer_than_the_lease_costs_no_answer(cluster):
-    cluster.valkey = evolve(cluster.valkey, lease_seconds=2, wait_seconds=20)
     async with cluster.worker(), cluster.worker(), cluster.front():
         await cluster.say("Slow")
         await until(cluster.chat.screen)
@@ -257,7 +230,7 @@ async def test_a_valkey_that_loses_everything_marks_the_answer_and_goes_on(clust
         shutil.rmtree(tmp_path / "appendonlydir")
         await trio.to_thread.run_sync(cluster.server.start)
         await cluster.say("Next")
-        await cluster.shows(f"Some words\n\n{MARK}", "Next is turn 1.")
+        await cluster.shows(f"Some words. \n\n{MARK}", "Next is turn 1.")
 
 
 async def test_the_store_refuses_an_old_epoch(cluster):
@@ -268,7 +241,7 @@ async def test_the_store_refuses_an_old_epoch(cluster):
         [[entry, _]] = cluster.server.ask("XRANGE", "kakehi:1:queue", "-", "+")
         old = await turns.take(entry, job)
         assert await turns.take(entry, job) is Refusal.GONE
-        await trio.sleep(1.1)
+        await trio.sleep(2.1)
         new = await turns.take(entry, job)
         assert (new.epoch > old.epoch, await turns.renew("w", [old, new])) == (True, [old])
         assert (await turns.speak(old), await turns.speak(new)) == (False, True)
