@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from markdown_it.token import Token
 
-from .markdown import Blocks, aside, code_of, is_web_url, target_of
+from .markdown import Blocks, aside, code_of, is_web_url, rows_of, target_of
 
 
 def to_html(markdown: str) -> str:
@@ -39,6 +39,8 @@ def _piece(token: Token, rest: Iterator[Token], in_link: bool) -> str:
             language, code = code_of(token)
             kind = f' class="language-{language}"' if language else ""
             return f"<pre><code{kind}>{escape(code, quote=False)}\n</code></pre>"
+        case "table":
+            return _table(rows_of(token))
         case "link_open":
             label = list(takewhile(lambda inner: inner.level > token.level, rest))
             return _link(token, label, in_link)
@@ -48,6 +50,15 @@ def _piece(token: Token, rest: Iterator[Token], in_link: bool) -> str:
             return f'<ol start="{token.attrs["start"]}">'
     tag = "del" if token.tag == "s" else token.tag
     return "" if token.hidden else f"</{tag}>" if token.nesting < 0 else f"<{tag}>"
+
+
+def _table(rows: Iterator[list[list[Token]]]) -> str:
+    def row(cells: list[list[Token]], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{_html(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    head = row(next(rows), "th")
+    body = "".join(row(cells, "td") for cells in rows)
+    return f"<table><thead>{head}</thead>{body and f'<tbody>{body}</tbody>'}</table>"
 
 
 def _link(link: Token, tokens: list[Token] | None, in_link: bool) -> str:

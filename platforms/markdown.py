@@ -8,13 +8,13 @@ on each other. Prose skips the parser, and the other blocks are remembered.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Final, Generic, TypeVar
+from typing import Final, Generic, Literal, TypeVar
 
 from markdown_it import MarkdownIt, rules_block
 from markdown_it.rules_block import StateBlock
-from markdown_it.rules_block.table import escapedSplit, getLine
+from markdown_it.rules_block.table import getLine
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
@@ -31,6 +31,9 @@ _INLINE_MARKS = "*_`~[<\\|\0"
 _LINE_MARK = re.compile(r"\n(?:[#>+-]|[0-9]+[.)]|[^\S\n]|\n\n|(?<=[^\S\n]\n))")
 _NOT_EMPHASIS = re.compile(r"(?<=[\w)])\*\*?(?=[\w(])|__[a-z0-9]+(?:_[a-z0-9]+)*__", re.ASCII)
 _LANGUAGE = re.compile(r"([\w+#.-]{1,32})(?:\s+|\Z)", re.ASCII)
+_CELL_END = re.compile(r"(?<!\\)\|")
+_OUTER_BARS = re.compile(r"\A\||(?<!\\)\|\Z")
+_LONGEST_LABEL = 1000
 _LONGEST_REMEMBERED = 2000
 
 
@@ -43,8 +46,7 @@ class Blocks(Generic[T]):
         self._remembered = lru_cache(maxsize=8192)(self._parse)
 
     def __call__(self, markdown: str) -> list[T]:
-        if "\r" in markdown:
-            markdown = markdown.replace("\r\n", "\n").replace("\r", "\n")
+        markdown = _with_line_feeds(markdown)
         if _is_prose(markdown):
             return [self._prose(markdown.strip())]
         blocks, start = [], 0
@@ -71,9 +73,11 @@ class Blocks(Generic[T]):
 
 
 def _is_prose(text: str) -> bool:
-    if any(map(text.__contains__, _INLINE_MARKS)):  # Far quicker than a regular expression.
-        return False
-    return not _LINE_MARK.search("\n" + text.rstrip())
+    return not _has_marks(text) and not _LINE_MARK.search("\n" + text.rstrip())
+
+
+def _has_marks(text: str) -> bool:
+    return any(map(text.__contains__, _INLINE_MARKS))  # Far quicker than a regular expression.
 
 
 def _open_fence(last: Token) -> str:
@@ -84,6 +88,15 @@ def _open_fence(last: Token) -> str:
 
 def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
     return found.end() if (found := pattern.search(text, start)) else len(text)
+
+
+def parse_blocks(markdown: str) -> list[Token]:
+    """The blocks as every renderer sees them, with what is inside their lines left unread."""
+    return PARSER.block.parse(_with_line_feeds(markdown), PARSER, {}, []) or []
+
+
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def is_web_url(target: str) -> bool:
@@ -111,6 +124,27 @@ def code_of(block: Token) -> tuple[str, str]:
     return language[1] if language else "", code.rstrip("\n")
 
 
+def rows_of(table: Token) -> Iterator[list[list[Token]]]:
+    """The headings and then each row, as the inline tokens of equally many cells."""
+    headings, _, *body = table.meta["lines"]
+    columns = len(alignments_of(table))
+    for line in (headings, *body):
+        cells = _CELL_END.split(_OUTER_BARS.sub("", line), maxsplit=columns - 1)
+        cells += [""] * (columns - len(cells))
+        yield [_inline(cell.strip().replace("\\|", "|")) for cell in cells]
+
+
+def alignments_of(table: Token) -> list[Literal["left", "center", "right"]]:
+    marks = re.findall("(:?)-+(:?)", table.meta["lines"][1])
+    return ["left" if not right else "center" if left else "right" for left, right in marks]
+
+
+def _inline(text: str) -> list[Token]:
+    if _has_marks(text):
+        return PARSER.parseInline(text)[0].children or []
+    return [Token("text", "", 0, content=text)] if text else []
+
+
 def _too_deep(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     # At its own limit the parser would drop the rest of the text.
     return state.level >= MAX_DEPTH and rules_block.paragraph(state, line, end, silent)
@@ -124,6 +158,7 @@ def _rule(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 
 def _table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """A table as one token. The parser's own four for each cell cost more than linear time."""
     if not rules_block.table(state, line, end, True):
         return False
     if silent:
@@ -131,19 +166,20 @@ def _table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     # Each row is padded to the headings and may repeat them, so a tiny row could cost a lot.
     shortest = len(getLine(state, line)) // 16
     after = line + 2
-    while after < end and "|" in (row := getLine(state, after)) and len(row) >= shortest:
+    while after < end and _is_row(state, after, end) and len(getLine(state, after)) >= shortest:
         after += 1
-    first = len(state.tokens)
-    rules_block.table(state, line, after, False)
-    for index in range(first, len(state.tokens)):
-        token = state.tokens[index]
-        if token.type == "tr_open" and token.map:
-            row, opened = getLine(state, token.map[0]).strip(), index
-        elif token.type == "tr_close":
-            extra = escapedSplit(row.removeprefix("|"))[(index - opened) // 3 :]
-            if any(extra):
-                state.tokens[index - 2].content += "|" + "|".join(extra).rstrip("| ")
+    table = state.push("table", "table", 0)
+    table.map, state.line = [line, after], after
+    table.meta = {"lines": [getLine(state, number).strip() for number in range(line, after)]}
     return True
+
+
+def _is_row(state: StateBlock, line: int, end: int) -> bool:
+    row = getLine(state, line)
+    if "|" not in row or state.sCount[line] < state.blkIndent or state.is_code_block(line):
+        return False
+    other_blocks = state.md.block.ruler.getRules("blockquote")
+    return row[0] == "|" or not any(starts(state, line, end, True) for starts in other_blocks)
 
 
 def _not_emphasis(state: StateInline, silent: bool) -> bool:
@@ -153,6 +189,17 @@ def _not_emphasis(state: StateInline, silent: bool) -> bool:
             state.push("text", "", 0).content = found[0]
         state.pos = found.end()
     return bool(found)
+
+
+def _not_link(state: StateInline, silent: bool) -> bool:
+    # The link rules would try each bracket at every depth before they gave up.
+    at, text = state.pos, state.src
+    if not text.startswith(("[", "!["), at) or text.find("](", at, at + _LONGEST_LABEL) >= 0:
+        return False
+    if not silent:
+        state.pending += text[at]
+    state.pos += 1
+    return True
 
 
 class _Parser(MarkdownIt):
@@ -172,3 +219,4 @@ PARSER.block.ruler.at("table", _table, {"alt": ["paragraph"]})
 PARSER.block.ruler.at("hr", _rule, {"alt": ["paragraph", "blockquote", "list"]})
 PARSER.block.ruler.before("table", "too_deep", _too_deep)
 PARSER.inline.ruler.before("emphasis", "not_emphasis", _not_emphasis)
+PARSER.inline.ruler.before("link", "not_link", _not_link)

@@ -7,11 +7,12 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 from markdown_it.token import Token
 
-from .markdown import Blocks, aside, code_of, is_web_url, target_of
+from .markdown import Blocks, aside, code_of, is_web_url, rows_of, target_of
 
 Style: TypeAlias = Literal["bold", "italic", "strike", "code", "pre", "link", "quote"]
 
@@ -89,18 +90,16 @@ class _Walk:
         self._depth = 0
 
     def over(self, tokens: list[Token]) -> Styled:
-        rest = iter(tokens)
-        for token in rest:
-            if token.type == "table_open":
-                self._table(rest)
-            else:
-                self._block(token)
+        for token in tokens:
+            self._block(token)
         return Styled("".join(self._pieces), tuple(self._spans))
 
     def _block(self, token: Token) -> None:
         match token.type:
             case "inline":
-                self._inline(token)
+                self._inline(token.children)
+            case "table":
+                self._table(token)
             case "fence" | "code_block":
                 language, code = code_of(token)
                 self._owe("\n")
@@ -119,29 +118,22 @@ class _Walk:
         if token.nesting <= 0 and token.type != "inline":
             self._owe("\n" if self._depth or token.tag == "li" else "\n\n")
 
-    def _table(self, rest: Iterable[Token]) -> None:
+    def _table(self, table: Token) -> None:
         """Each row becomes a paragraph of `heading: cell` lines, which fits a narrow screen."""
-        rows: list[list[Token]] = []
-        for token in rest:
-            if token.type == "tr_open":
-                rows.append([])
-            elif token.type == "inline":
-                rows[-1].append(token)
-            elif token.type == "table_close":
-                break
-        headings, *body = rows
-        for row in body or [headings]:
+        rows = rows_of(table)
+        headings = next(rows)
+        for row in chain([next(rows, headings)], rows):
             for heading, cell in zip(headings, row, strict=True):
-                if body and heading.content:
+                if heading and row is not headings:
                     self._inline(heading)
-                    self._write(": " if cell.content else ":")
+                    self._write(": " if cell else ":")
                 self._inline(cell)
                 self._owe("\n")
             self._owe("\n\n")
 
-    def _inline(self, parent: Token) -> None:
+    def _inline(self, tokens: list[Token] | None) -> None:
         links = []
-        for token in parent.children or ():
+        for token in tokens or ():
             match token.type:
                 case "text" | "text_special":
                     self._write(self._defuse(token.content))
@@ -158,7 +150,7 @@ class _Walk:
                     self._end_link(links.pop())
                 case "image":
                     self._begin("link")
-                    self._inline(token)
+                    self._inline(token.children)
                     self._end_link(token)
                 case _:
                     self._toggle(token)

@@ -1,26 +1,38 @@
 """Markdown as styled lines for a terminal. rich draws; this keeps it from dropping any text."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Final, TextIO
+from functools import lru_cache
+from itertools import chain
+from typing import ClassVar, Final, Self, TextIO
 
 from markdown_it.token import Token
+from rich import box
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement, TableElement
+from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement
 from rich.segment import Segment, Segments
 from rich.syntax import Syntax
 from rich.table import Table
-from rich.text import Text
+from rich.text import Span, Text
 from rich.theme import Theme
 
-from .markdown import PARSER, aside, code_of
+from .markdown import PARSER, alignments_of, aside, code_of, rows_of
 
 _THEME = Theme({"markdown.block_quote": "none", "markdown.code": "cyan"})
 
 
 class _Code(CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        code = str(self.text).removesuffix("\n")
-        yield Syntax(code, self.lexer_name, theme="ansi_dark", word_wrap=True)
+        code = _highlighter(self.lexer_name).highlight(str(self.text))
+        code.remove_suffix("\n")
+        code.no_wrap, code.justify = False, "default"
+        yield code
+
+
+@lru_cache(maxsize=64)
+def _highlighter(language: str) -> Syntax:
+    # Looking a language up takes longer than drawing a short block.
+    found = Syntax("", language)
+    return Syntax("", found.lexer or found.default_lexer, theme="ansi_dark")
 
 
 class _Heading(Heading):
@@ -29,12 +41,34 @@ class _Heading(Heading):
         yield self.text
 
 
-class _Table(TableElement):
+class _Table(MarkdownElement):
+    def __init__(self, token: Token) -> None:
+        self._token = token
+
+    @classmethod
+    def create(cls, markdown: Markdown, token: Token) -> Self:
+        return cls(token)
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for table in super().__rich_console__(console, options):
-            for column in table.columns if isinstance(table, Table) else ():
-                column.overflow = "fold"
-            yield table
+        table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        rows = rows_of(self._token)
+        for heading, side in zip(next(rows), alignments_of(self._token), strict=True):
+            table.add_column(_cell(heading), justify=side, overflow="fold")
+        for row in rows:
+            table.add_row(*map(_cell, row))
+        yield table
+
+
+def _cell(inline: Sequence[Token]) -> Text:
+    text, starts = Text(), []
+    for token in _spelled_out(inline):
+        if token.nesting > 0:
+            starts.append(len(text))
+        elif token.nesting < 0:
+            text.spans.append(Span(starts.pop(), len(text), f"markdown.{token.tag}"))
+        else:
+            text.append(token.content, token.tag and f"markdown.{token.tag}")
+    return text
 
 
 class _Markdown(Markdown):
@@ -43,14 +77,14 @@ class _Markdown(Markdown):
         "fence": _Code,
         "code_block": _Code,
         "heading_open": _Heading,
-        "table_open": _Table,
+        "table": _Table,
     }
 
-    def __init__(self, tokens: list[Token], style: str) -> None:
-        super().__init__("", style=style)
+    def __init__(self, tokens: list[Token]) -> None:
+        super().__init__("")
         self.parsed = tokens
         for token in tokens:
-            if token.type == "fence":
+            if token.type in ("fence", "code_block"):
                 token.info, token.content = code_of(token)
             elif token.children:
                 token.children = list(_spelled_out(token.children))
@@ -66,24 +100,22 @@ class Painter:
 
     def paint(self, markdown: str, *, plain: bool) -> list[str]:
         """One string for each row of the window, with no blank rows around them."""
-        console, tokens, style = self._console, PARSER.parse(markdown), "none"
+        console, tokens, style = self._console, PARSER.parse(markdown), None
         if markdown.startswith(f"{self.THINKING}\n") and len(tokens) == 1:
-            markdown, style = tokens[0].content, "dim"
+            markdown, style = tokens[0].content, console.get_style("dim")
             tokens = PARSER.parse(markdown)
-        plain = plain or self._too_wide(tokens)
-        picture = Text(markdown, style) if plain else _Markdown(tokens, style)
-        rows = [_trim(row) for row in console.render_lines(picture, pad=False)]
-        filled = [number for number, row in enumerate(rows) if row]
+        picture = Text(markdown) if plain or self._too_wide(tokens) else _Markdown(tokens)
+        rows = [_trim(row) for row in console.render_lines(picture, style=style, pad=False)]
+        lines = chain.from_iterable([*row, Segment.line()] for row in rows)
         with console.capture() as capture:
-            for row in rows[filled[0] : filled[-1] + 1] if filled else ():
-                console.print(Segments([*row, Segment.line()]), end="", crop=False)
-        return capture.get().split("\n")[:-1]
+            console.print(Segments(lines), end="", crop=False)
+        picture_text = capture.get().strip("\n")
+        return picture_text.split("\n") if picture_text else []
 
     def _too_wide(self, tokens: Sequence[Token]) -> bool:
         """Whether margins or columns would leave no room for the text."""
-        columns = 0
         for token in tokens:
-            columns = 0 if token.type == "table_open" else columns + (token.type == "th_open")
+            columns = len(alignments_of(token)) if token.type == "table" else 0
             if token.level > 16 or 4 * token.level + 5 * columns > self.width:
                 return True
         return False

@@ -87,4 +87,7 @@ def load_entry(text: str | bytes) -> Entry:
 def _converter() -> "Converter":
     from cattrs.preconf.json import make_converter
 
-    return make_converter()
+    converter = make_converter()
+    # An entry is saved for each message, and these grow with the number of messages.
+    converter.register_unstructure_hook_func((tuple[int, ...], tuple[str, ...]).__contains__, list)
+    return converter

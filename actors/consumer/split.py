@@ -5,13 +5,11 @@ The parser and the grapheme tables are imported late: most answers are never cut
 
 import re
 from collections.abc import Callable
-from functools import cache
 from typing import TYPE_CHECKING
 
 from attrs import frozen
 
 if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
 # At the start of a message, these would begin a block that the model did not write.
@@ -69,7 +67,7 @@ def cut_at(carry: str, text: str, at: int) -> Cut:
     if block and _is_open_fence(block):
         opening, closing = _fences(block, lines[0])
         return Cut(head + ("" if head.endswith("\n") else "\n") + closing, at, opening)
-    if block and block.type == "table_open" and head.endswith("\n") and text[at : at + 1].strip():
+    if block and block.type == "table" and head.endswith("\n") and text[at : at + 1].strip():
         return Cut(head, at, "".join(lines[:2]))
     return Cut(head, at, "")
 
@@ -86,7 +84,7 @@ def whole_paragraphs(markdown: str) -> int:
     if markdown.endswith("\n\n") and not closing_fence(markdown):
         return len(markdown)
     lines = _LINE.findall(markdown)
-    starts = [block.map[0] for block in _parser().parse(markdown) if block.map and not block.level]
+    starts = [block.map[0] for block in _blocks(markdown) if block.map and not block.level]
     last = max((line for line in starts if line and lines[line - 1].isspace()), default=0)
     return sum(map(len, lines[:last]))
 
@@ -110,7 +108,7 @@ def _place(carry: str, text: str, room: int) -> int:
             return at
     line = text.rfind("\n", 0, room) + 1
     block, _ = _last_block(carry + text[:room])
-    if line and block and block.type in ("fence", "code_block", "table_open"):
+    if line and block and block.type in ("fence", "code_block", "table"):
         return line  # A row or a line of code stays whole, if any message can hold it.
     spans = [range(span.start() + 1, span.end()) for span in _SPAN.finditer(text, line)]
     for avoid in (spans, []):
@@ -131,8 +129,8 @@ def _last_block(markdown: str) -> "tuple[Token | None, list[str]]":
     if not any(sign in markdown for sign in ("```", "~~~", "|", "    ")):
         return None, []
     lines = _LINE.findall(markdown)
-    for block in reversed(_parser().parse(markdown)):
-        if block.map and block.type in ("fence", "code_block", "table_open"):
+    for block in reversed(_blocks(markdown)):
+        if block.map and block.type in ("fence", "code_block", "table"):
             start, end = block.map
             # The parser does not count a last line that holds only blanks.
             if end >= len(lines) - (not lines[-1].strip(" \t")):
@@ -155,8 +153,7 @@ def _fences(block: "Token", first_line: str) -> tuple[str, str]:
     return f"{reopened}{block.markup}{language}\n", margin + block.markup
 
 
-@cache
-def _parser() -> "MarkdownIt":
-    from markdown_it import MarkdownIt
+def _blocks(markdown: str) -> "list[Token]":
+    from kakehi.platforms.markdown import parse_blocks
 
-    return MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
+    return parse_blocks(markdown)
