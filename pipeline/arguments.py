@@ -1,6 +1,7 @@
 """Reading a tool call's arguments from the JSON text that a model wrote."""
 
 import json
+import math
 import re
 from typing import NoReturn
 
@@ -15,8 +16,13 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
+def _finite(number: str) -> float:
+    # JSON has no infinity, so a history that held one could never be sent again.
+    return value if math.isfinite(value := float(number)) else _refuse(number)
+
+
 # `strict=False` takes raw control characters inside strings.
-_decode = json.JSONDecoder(strict=False, parse_constant=_refuse).decode
+_decode = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_refuse).decode
 
 
 def _mend_escapes(text: str) -> str:
@@ -33,7 +39,7 @@ def parse_arguments(text: str) -> Json | None:
         try:
             value = _decode(text.strip() or "{}")
         except json.JSONDecodeError:
-            value = _decode(_mend_escapes(text))
+            value = _decode(_mend_escapes(text.strip()))
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
