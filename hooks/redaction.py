@@ -1,14 +1,16 @@
 """Secret redaction: vendors' keys, private keys, our own credentials and users' patterns."""
 
+import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache, lru_cache, partial
 from typing import Final
+from urllib.parse import quote
 
 from .filters import Filter, Scanner, TextMachine, apply, chained, replacing
-from .shapes import NAMES, SHAPES, exactly
+from .shapes import NAMES, SHAPES, branch, exactly
 
 MASK: Final = "[hidden]"
 
@@ -43,7 +45,12 @@ class Redactor:
 
 @lru_cache(maxsize=8)
 def _masking_keys(credentials: frozenset[str]) -> Filter:
-    known = [secret for secret in credentials if len(secret) >= _SHORTEST_CREDENTIAL]
+    known = {
+        spelling
+        for secret in credentials
+        if len(secret) >= _SHORTEST_CREDENTIAL
+        for spelling in (secret, json.dumps(secret)[1:-1], quote(secret, "", errors="replace"))
+    }
     compiled = cache(partial(_compile, known))  # Few texts end in a way that needs both forms.
 
     def settle(text: str, start: int, ended: bool) -> tuple[str, int]:
@@ -61,12 +68,12 @@ def _masking_keys(credentials: frozenset[str]) -> Filter:
     return partial(Scanner, settle)
 
 
-def _compile(credentials: Sequence[str], ended: bool) -> re.Pattern[str]:
+def _compile(credentials: Iterable[str], ended: bool) -> re.Pattern[str]:
     # With one branch for each first letter, `re` skips quickly over ordinary text.
-    branches = defaultdict(list)
+    groups = defaultdict(list)
     for shape in (*map(exactly, sorted(credentials, key=len, reverse=True)), *SHAPES):
-        branches[re.escape(shape.prefix[0])].append(shape.pattern(ended=ended))
-    return re.compile("|".join(f"{first}(?:{'|'.join(rest)})" for first, rest in branches.items()))
+        groups[shape.prefix[0]].append(shape)
+    return re.compile("|".join(branch(shapes, ended=ended) for shapes in groups.values()))
 
 
 def _masking(pattern: str) -> Filter:

@@ -79,6 +79,8 @@ def test_a_secret_that_the_text_ends_within_is_masked_past_its_prefix(secret, pr
         PEM.replace("\n", '\\n" +\n    "'),
         PEM.replace("\n", "\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,0F1E\n\n", 1),
         PEM.replace("\n", "\nComment: made for the test of it\n\n", 1),
+        PEM.replace("\n", "\nJan 2 10:00 host app says: "),
+        f"{HEADER}\n```\n{BODY}\n```\n{FOOTER}",
         f"{HEADER}\nZq7X\nw2Lp\n{FOOTER}",
     ],
 )
@@ -153,3 +155,22 @@ def test_a_text_may_end_in_a_name_that_begins_like_a_key(text):
 def test_discords_tokens_and_web_tokens_are_masked(public, secret):
     machine = REDACTOR()
     assert "".join(map(machine.feed, f"a {public}{secret} b ")) == f"a {public}[hidden] b "
+
+
+@pytest.mark.parametrize(
+    ("before", "secret"),
+    [
+        *((escape, "sk-" + BODY) for escape in ("\x1b[0m", "\x1b[1;32m", "\\u0022", "%3d")),
+        *(("", f"sk-{start}{BODY}") for start in ("Zq7_", "None-", "Zq7Xw2Lp9Rt4-")),
+        ("", "ghp\\_" + BODY),
+        ("", f"{KEY}\\_{BODY}"),
+        ("//me:", "correct%20horse%2Bbattery"),
+    ],
+)
+def test_escapes_in_or_before_a_secret_do_not_hide_it(before, secret):
+    machine = REDACTOR()
+    assert "".join(map(machine.feed, f"{before}{secret} ok ")) == f"{before}[hidden] ok "
+
+
+def test_two_keys_with_nothing_between_them_are_both_masked():
+    assert not leaks(redact(f"hf_{BODY}hf_{BODY} ok"))
