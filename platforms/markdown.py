@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt, rules_block
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_block.table import getLine
 from markdown_it.rules_inline import StateInline
+from markdown_it.rules_inline.state_inline import Delimiter
 from markdown_it.token import Token
 
 T = TypeVar("T")
@@ -30,9 +31,10 @@ _BLOCK_END = re.compile(r"\n\n(?=\S)|\Z")
 _INLINE_MARKS = "*_`~[<\\|\0"
 _LINE_MARK = re.compile(r"\n(?:[#>+-]|[0-9]+[.)]|[^\S\n]|\n\n|(?<=[^\S\n]\n))")
 _NOT_EMPHASIS = re.compile(r"(?<=[\w)])\*\*?(?=[\w(])|__[a-z0-9]+(?:_[a-z0-9]+)*__", re.ASCII)
+_CJK = "[\u3001-\u9fff\uac00-\ud7a3\uff01-\uff9f]"
+_CJK_BOLD = re.compile(rf"(?<={_CJK})\*\*(?=[^\s*])|(?<=[^\s*])\*\*(?={_CJK})")
 _LANGUAGE = re.compile(r"([\w+#.-]{1,32})(?:\s+|\Z)", re.ASCII)
 _CELL_END = re.compile(r"(?<!\\)\|")
-_OUTER_BARS = re.compile(r"\A\||(?<!\\)\|\Z")
 _LONGEST_LABEL = 1000
 _LONGEST_REMEMBERED = 2000
 
@@ -129,7 +131,10 @@ def rows_of(table: Token) -> Iterator[list[list[Token]]]:
     headings, _, *body = table.meta["lines"]
     columns = len(alignments_of(table))
     for line in (headings, *body):
-        cells = _CELL_END.split(_OUTER_BARS.sub("", line), maxsplit=columns - 1)
+        cells = _CELL_END.split(line.removeprefix("|"))
+        while cells and not cells[-1].strip():
+            cells.pop()
+        cells[columns - 1 :] = ["|".join(cells[columns - 1 :])] if len(cells) >= columns else []
         cells += [""] * (columns - len(cells))
         yield [_inline(cell.strip().replace("\\|", "|")) for cell in cells]
 
@@ -191,6 +196,17 @@ def _not_emphasis(state: StateInline, silent: bool) -> bool:
     return bool(found)
 
 
+def _bold_in_cjk(state: StateInline, silent: bool) -> bool:
+    # CommonMark wants a space beside bold punctuation, and these scripts use no spaces.
+    if silent or not _CJK_BOLD.match(state.src, state.pos, state.posMax):
+        return False
+    for _ in range(2):
+        state.push("text", "", 0).content = "*"
+        state.delimiters.append(Delimiter(ord("*"), 2, len(state.tokens) - 1, -1, True, True))
+    state.pos += 2
+    return True
+
+
 def _not_link(state: StateInline, silent: bool) -> bool:
     # The link rules would try each bracket at every depth before they gave up.
     at, text = state.pos, state.src
@@ -220,3 +236,4 @@ PARSER.block.ruler.at("hr", _rule, {"alt": ["paragraph", "blockquote", "list"]})
 PARSER.block.ruler.before("table", "too_deep", _too_deep)
 PARSER.inline.ruler.before("emphasis", "not_emphasis", _not_emphasis)
 PARSER.inline.ruler.before("link", "not_link", _not_link)
+PARSER.inline.ruler.before("emphasis", "bold_in_cjk", _bold_in_cjk)

@@ -37,12 +37,12 @@ def compose(
     *,
     cursor: str = "",
     by_paragraph: bool = False,
-    overfull: int = 0,
+    reach: int = 0,
 ) -> Page:
     """The next message. It is finished if it is full or its section is sealed, and else a preview.
 
-    With `by_paragraph`, whole paragraphs make a finished message too. `overfull` is a guess at a
-    length that is just too much, which saves rendering a long backlog for every message.
+    With `by_paragraph`, whole paragraphs make a finished message too. `reach` is a guess at how
+    much text fills a message, which saves rendering a long backlog for every one.
     """
     start, carry = progress.start, progress.carry
     sealed = bool(transcript.seams)
@@ -55,14 +55,26 @@ def compose(
         return Page(None, Goal(start + len(text), "" if sealed or not entire else None))
 
     draw = cache(lambda markdown: render(label(progress) + markdown))
-    if 0 < overfull < len(text) and draw(carry + text[:overfull]).size > limit:
-        text = text[:overfull]
-    elif entire:
+
+    def full_page(room: int) -> Page:
+        cut = split(carry, text, lambda markdown: draw(markdown).size, limit, room)
+        content = draw(cut.head) if text[: cut.used].strip() else None
+        return Page(content, Goal(start + cut.used, cut.carry))
+
+    while 0 < reach < len(text) * 2 // 3:
+        page, guess = full_page(reach), reach
+        reach = reach_of(page.goal.upto - start, page.content, limit)
+        if 0 < reach <= guess * 5 // 4:  # Much more would not have fitted.
+            return page
+    if entire:
         preview = cursor and not sealed and draw(with_cursor(carry + text, cursor))
         if preview and preview.size <= limit:
             return Page(preview, Goal(end))
         if draw(carry + text).size <= limit:
             return Page(draw(carry + text), Goal(end, "" if sealed else None))
-    cut = split(carry, text, lambda markdown: draw(markdown).size, limit)
-    content = draw(cut.head) if text[: cut.used].strip() else None
-    return Page(content, Goal(start + cut.used, cut.carry))
+    return full_page(0)
+
+
+def reach_of(length: int, content: Rendered | None, limit: int) -> int:
+    """How much text nearly fills a message, if `length` characters made `content`."""
+    return length * (limit - limit // 32) // content.size if content and content.size else 0

@@ -33,7 +33,7 @@ from kakehi.platforms.adapter import (
 )
 
 from .budget import Urgency
-from .compose import Page, compose, label
+from .compose import Page, compose, label, reach_of
 from .modes import Mode, best_mode
 from .options import DeliveryOptions
 from .progress import Goal, Message, Progress
@@ -92,7 +92,7 @@ class Planner:
         self._progress = progress
         self._shown: Rendered | None = None  # By the open message or the draft, if we know.
         self._seen = 0  # The transcript up to here needs no further preview.
-        self._last_length = 0  # Of the last finished message.
+        self._reach = 0  # How much text fills a message, to judge by the last one.
         self._rejected: Goal | None = None  # The markup of the write with this goal.
         self._step: _Step | None = None
         self._failures: list[Outcome] = []
@@ -277,7 +277,7 @@ class Planner:
             self._can.limit,
             cursor=self._options.cursor if editing else "",
             by_paragraph=self.mode is Mode.PARAGRAPHS,
-            overfull=self._last_length * 3 // 2,
+            reach=self._reach,
         )
 
     # What follows from the outcome.
@@ -304,6 +304,8 @@ class Planner:
         elif before.message and before.message.state == "closing":
             self._progress = before.closing_further()
         elif goal.carry is not None:
+            if not isinstance(write, Append):
+                self._reach = reach_of(goal.upto - before.start, write.content, self._can.limit)
             self._advance(before.landed(write, goal, message_id), now)
         else:
             self._progress = before.landed(write, goal, message_id)
@@ -320,7 +322,6 @@ class Planner:
 
     def _advance(self, progress: Progress, now: float) -> None:
         """Turn to a new message."""
-        self._last_length = progress.start - self._progress.start
         self._progress, self._seen = progress, progress.start
         self._transcript.forget_seams(progress.start)
         self._shown = self._rejected = None

@@ -29,6 +29,7 @@ _WITHIN_A_LINE = [
 ]
 _NEAR = 80
 _SPAN = re.compile(r"`[^`\n]+`|\[[^\[\]\n]*\]\([^()\s]*\)|(\*\*?|__?|~~)[^*_~\s][^*_~\n]*\1")
+_QUOTE = re.compile(r"(?:> ){1,4}(?=.)")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _LAST_LINE_IS_FENCE = re.compile(r"(?:```|~~~)[^\s`]*\Z")
 
@@ -40,16 +41,17 @@ class Cut:
     used: int
     """How much of the text is in it."""
     carry: str
-    """What the next message starts with: a code block's fence, or a table's heading."""
+    """What the next message starts with: a fence, a table's heading or a quote's mark."""
 
 
-def split(carry: str, text: str, measure: Callable[[str], int], limit: int) -> Cut:
+def split(carry: str, text: str, measure: Callable[[str], int], limit: int, room: int = 0) -> Cut:
     """Cut `carry + text` so that the head measures at most `limit`. It takes at least a character.
 
     The cut falls after a paragraph, line, sentence, word or grapheme: the first of these that
     leaves the message half full. Rendering is dear, so each try scales from the last one's size.
+    The first takes up to `room` characters, if that is given.
     """
-    room = min(len(text) - 1, len(text) * limit // max(measure(carry + text), 1))
+    room = min(len(text) - 1, room or len(text) * limit // max(measure(carry + text), 1))
     while True:
         cut = cut_at(carry, text, _place(carry, text, max(room, 1)))
         size = measure(cut.head)
@@ -69,7 +71,8 @@ def cut_at(carry: str, text: str, at: int) -> Cut:
         return Cut(head + ("" if head.endswith("\n") else "\n") + closing, at, opening)
     if block and block.type == "table" and head.endswith("\n") and text[at : at + 1].strip():
         return Cut(head, at, "".join(lines[:2]))
-    return Cut(head, at, "")
+    quote = _QUOTE.match(head, head.rfind("\n") + 1)
+    return Cut(head, at, quote[0] if quote else "")
 
 
 def closing_fence(markdown: str) -> str:

@@ -1,14 +1,20 @@
 """The CPU cost of rendering a chat message, beside markdown-it's own HTML renderer."""
 
+import io
+import os
 import random
 import re
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from unittest.mock import patch
 
+import trio
 from markdown_it import MarkdownIt
 
 from benchmarks.harness import Result
+from kakehi.actors.consumer import to_terminal
+from kakehi.pipeline import from_text
 from kakehi.platforms.discord_markdown import to_discord
 from kakehi.platforms.html import to_html
 from kakehi.platforms.spans import Styler
@@ -35,13 +41,34 @@ PREVIEW_STEP = 120  # A second of text, at 30 tokens a second.
 numbers = random.Random(0)
 
 
-def answer(shapes: list[str], length: int) -> str:
+def answer(shapes: list[str], length: int, *, start: str = "", gap: str = "\n\n") -> str:
     """Its words are new each time, so nothing is remembered from an earlier answer."""
-    text = ""
+    text = start
     while len(text) < length:
         shape = numbers.choice(shapes)
-        text += re.sub("W", lambda _: f"w{numbers.randrange(10_000)}", shape) + "\n\n"
+        text += re.sub("W", lambda _: f"w{numbers.randrange(10_000)}", shape) + gap
     return text
+
+
+SHAPES = {
+    "Markdown": partial(answer, MARKED),
+    "a dense table": partial(answer, ["|W|1|2|3|"], start="|a|b|c|d|\n|-|-|-|-|\n", gap="\n"),
+    "code": partial(answer, ["    W = W(W)"], start="```python\n", gap="\n"),
+    "a list": partial(answer, ["- W **W** W"], gap="\n"),
+    "one line": partial(answer, ["W **W** `W`"], gap=" "),
+}
+
+
+class Terminal(io.StringIO):
+    def isatty(self) -> bool:
+        return True
+
+
+def on_a_terminal(text: str) -> str:
+    """Through the whole consumer, which draws a windowful at a time."""
+    with patch.dict(os.environ, TERM="xterm", COLUMNS="80", LINES="24"):
+        trio.run(from_text([text]).into, to_terminal(out := Terminal()))
+    return re.sub(r"\x1b\[[\d;]*m", "", out.getvalue())
 
 
 def cpu(render: Callable[[str], str], texts: list[str]) -> float:
@@ -79,8 +106,12 @@ def run() -> Iterator[Result]:
     def everywhere(text: str) -> str:
         return "".join(render(text) for render in RENDERERS.values())
 
-    small, large = (cpu(everywhere, whole(MARKED, length)) for length in (4000, 40_000))
-    yield Result("Render 40,000 characters", "CPU µs", large, "12 × 4,000", 12 * small, 1)
+    for name, make in SHAPES.items():
+        for place, render in (("for chats", everywhere), ("on a terminal", on_a_terminal)):
+            rounds = [(cpu(render, [make(4000)]), cpu(render, [make(40_000)])) for _ in range(3)]
+            small, large = map(min, zip(*rounds, strict=True))
+            work = f"Render 40,000 characters of {name} {place}"
+            yield Result(work, "CPU µs", large, "12 × 4,000", 12 * small, 1)
     small, large = (
         max(cpu(everywhere, [unit * (length // len(unit))]) for unit in HOSTILE)
         for length in (4000, 40_000)

@@ -27,7 +27,17 @@ from tests.platforms import test_markdown
 
 TARGETS = {}
 LETTER = "\ue000"  # Each becomes a letter of its own, so that a loss, a repeat or a swap shows.
-MARKDOWN = [*test_markdown.MARKS, *[LETTER] * 12, "\n~~~", "\n  ", "\n|", ". ", "。", "👨‍👩‍👧"]
+MARKDOWN = [
+    *test_markdown.MARKS,
+    *[LETTER] * 12,
+    "\n~~~",
+    "\n  ",
+    "\n|",
+    ". ",
+    "。",
+    "：",
+    "👨‍👩‍👧",
+]
 REDACTOR = Redactor(credentials=["correct horse+battery"], patterns=[r"demo_\w{8}"])
 
 
@@ -183,7 +193,7 @@ def relay(data):
 SECRETS = [KEY, PEM, "ghp_" + BODY, "1234567:" + "AA" + BODY, "demo_" + BODY[:8]]
 NEAR = [*"-_ \n.:", "sk-", "ant-", "sk-learn", "AKIA", "hf_", "demo_", "correct ho", "rse+battery"]
 NEAR += [HEADER, FOOTER, "a1" * 9, "\\n", "%20", "```", " a b", "Comment: ", "12345:AA", "eyJ"]
-NEAR += ["hbGci", "MT" + "k4" * 11, "." * 95, *[LETTER] * 3]
+NEAR += ["hbGci", "MT" + "k4" * 11, "." * 95, "\\", "\r", "Z", *[LETTER] * 3]
 
 
 @target

@@ -187,6 +187,7 @@ def test_what_is_not_markup_stays_as_written(text):
         ("<mailto:me@a.org>", "mailto:me@a.org"),
         ("```sh ls -l\npwd", "ls -l\npwd"),
         ("|a|b|\n|-|-|\n|`x|y`|z|", "a: `x\nb: y`|z"),
+        ("|a|\n|-|\n|1|2||", "a: 1|2"),
         ("|a|b|\n|-|-|\n|1|2|\nDone.", "a: 1\nb: 2\n\nDone."),
         (">" * 20 + " deep", ">>>> deep"),
     ],
@@ -231,3 +232,23 @@ def test_discords_own_markup_is_defused(text, sent):
 def test_pathological_text_neither_overflows_nor_swells(text):
     for rendered in (style(text).text, to_html(text), to_discord(text)):
         assert 0 < len(rendered) < 5 * len(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "bold"),
+    [
+        ("**注意：**这是", ["注意："]),
+        ("これは**「例」**と**b**です", ["「例」", "b"]),
+        ("**(a)**은", ["(a)"]),
+    ],
+)
+def test_bold_needs_no_spaces_in_scripts_that_have_none(text, bold):
+    assert marked(style(text)) == [("bold", each) for each in bold]
+
+
+def test_a_table_is_one_token_however_many_cells_it_has():
+    assert len(PARSER.parse("|a|b|\n|-|-|\n" + "|1|2|\n" * 500)) == 1
+
+
+def test_a_table_ends_where_another_block_begins():
+    assert style("a|b\n-|-\n1\\|2|3\n> c|d").text == "a: 1|2\nb: 3\n\nc|d"

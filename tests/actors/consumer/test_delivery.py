@@ -360,3 +360,12 @@ async def test_arguments_of_any_shape_make_a_short_line(chat, autojump_clock):
     arguments["again"] = arguments
     await play(chat, ToolStarted("1", "f", arguments), "Done.", tool_progress="all")
     assert chat.screen() == ["⚙ `f` `" + ('{"again": ' * 6)[:59] + "…`", "Done."]
+
+
+async def test_a_long_backlog_is_rendered_little_more_than_once(autojump_clock):
+    measured = []
+    chat = FakeChat(measure=lambda text: measured.append(len(text)) or len(text))
+    await play(chat, text := "".join(words(30_000)))
+    assert " ".join(chat.screen()) == text.strip()
+    assert len(chat.screen()) < 1.1 * len(text) / 4096
+    assert sum(measured) < 1.2 * len(text)

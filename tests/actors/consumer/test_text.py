@@ -27,6 +27,7 @@ def parts(text, limit):
         ('aaaa bbbb c. "d" e f gg', ["aaaa bbbb c.", '"d" e f gg']),
         ("「" + "あ" * 10 + "。」「" + "い" * 9, ["「" + "あ" * 10 + "。」", "「" + "い" * 9]),
         ("aaaa bbbb cccc ddd - ee ff", ["aaaa bbbb cccc", "ddd - ee ff"]),
+        ("> aaaa bbbb cccc dddd ee", ["> aaaa bbbb cccc", "> dddd ee"]),
         ("a" * 19 + "🇯🇵b", ["a" * 19, "🇯🇵b"]),
         ("```py\n aaa\n bbb\n ccc\n```", ["```py\n aaa\n bbb\n```", "```py\n ccc\n```"]),
         ("|h|\n|-|\n|aaa|\n|bbb|\n|ccc|", ["|h|\n|-|\n|aaa|\n|bbb|", "|h|\n|-|\n|ccc|"]),
