@@ -140,6 +140,8 @@ class Dispatcher:
 
     def _event(self, event: object) -> None:
         match event:
+            case str():
+                self._text([event])
             case ThinkingDelta():
                 self._show(event)
             case Start():

@@ -107,18 +107,25 @@ def _place(carry: str, text: str, room: int) -> int:
         return 0
 
     for pattern in _BETWEEN_LINES:
-        if at := last(pattern, []):
+        if at := _before_an_opening(carry, text, last(pattern, [])):
             return at
     line = text.rfind("\n", 0, room) + 1
     block, _ = _last_block(carry + text[:room])
-    if line and block and block.type in ("fence", "code_block", "table"):
-        return line  # A row or a line of code stays whole, if any message can hold it.
+    if block and (at := _before_an_opening(carry, text, line)):
+        return at  # A row or a line of code stays whole, if any message can hold it.
     spans = [range(span.start() + 1, span.end()) for span in _SPAN.finditer(text, line)]
     for avoid in (spans, []):
         for pattern in _WITHIN_A_LINE:
             if at := last(pattern, avoid):
                 return at
     return _grapheme_start(text, room) or room
+
+
+def _before_an_opening(carry: str, text: str, at: int) -> int:
+    """`at`, unless a cut there would leave an empty code block or table. Then where that starts."""
+    block, lines = _last_block(carry + text[:at]) if at else (None, [])
+    empty = block and len(lines) == {"fence": 1, "table": 2}.get(block.type)
+    return max(at - sum(map(len, lines)), 0) if empty else at
 
 
 def _grapheme_start(text: str, at: int) -> int:

@@ -20,6 +20,7 @@ from kakehi.pipeline import (
     ToolFinished,
     ToolStarted,
     bridge,
+    from_iterable,
 )
 from kakehi.platforms.adapter import (
     Append,
@@ -369,3 +370,8 @@ async def test_a_long_backlog_is_rendered_little_more_than_once(autojump_clock):
     assert " ".join(chat.screen()) == text.strip()
     assert len(chat.screen()) < 1.1 * len(text) / 4096
     assert sum(measured) < 1.2 * len(text)
+
+
+async def test_bare_strings_are_text(chat, autojump_clock):
+    await from_iterable(["One ", "two."]).into(Courier(chat).to(chat.address))
+    assert chat.screen() == ["One two."]

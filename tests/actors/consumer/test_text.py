@@ -30,6 +30,9 @@ def parts(text, limit):
         ("> aaaa bbbb cccc dddd ee", ["> aaaa bbbb cccc", "> dddd ee"]),
         ("a" * 19 + "🇯🇵b", ["a" * 19, "🇯🇵b"]),
         ("```py\n aaa\n bbb\n ccc\n```", ["```py\n aaa\n bbb\n```", "```py\n ccc\n```"]),
+        ("aaaa bbbb\n```\ncc dd\n```", ["aaaa bbbb", "```\ncc dd\n```"]),
+        ("```\naaaa bbbb cccc dddd e", ["```\naaaa bbbb \n```", "```\ncccc dddd e"]),
+        ("aaaa bbb\n|h|\n|-|\n|ccc|", ["aaaa bbb", "|h|\n|-|\n|ccc|"]),
         ("|h|\n|-|\n|aaa|\n|bbb|\n|ccc|", ["|h|\n|-|\n|aaa|\n|bbb|", "|h|\n|-|\n|ccc|"]),
     ],
 )
