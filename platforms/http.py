@@ -249,6 +249,7 @@ async def open_api(
     except httpx.InvalidURL:
         parsed = httpx.URL()
     if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
-        raise KakehiError("config", f"{title}'s api_url must be like https://host, not {url!r}.")
+        # It may hold a token or a password, so it is not repeated.
+        raise KakehiError("config", f"{title}'s api_url must be like https://host.")
     async with nullcontext(client) if client else httpx.AsyncClient() as opened:
         yield Api(title, url.rstrip("/"), opened, headers or {}, domains)

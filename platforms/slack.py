@@ -17,7 +17,6 @@ from kakehi.pipeline import (
     Image,
     Json,
     KakehiError,
-    ThinkingDelta,
     ToolFinished,
     ToolStarted,
 )
@@ -202,7 +201,7 @@ async def _call(api: Api, method: str) -> Json:
     return body
 
 
-def _chunks(addition: str | DisplayEvent | ThinkingDelta) -> Json:
+def _chunks(addition: str | DisplayEvent) -> Json:
     """Text goes as a chunk too, since a stream cannot switch between chunks and bare text."""
     match addition:
         case "":

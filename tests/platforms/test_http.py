@@ -146,9 +146,10 @@ def test_a_bad_token_names_its_variable(monkeypatch, value, words):
 
 @pytest.mark.parametrize("url", ["chat.test", "ftp://chat.test", "http://a:b", "http://a:99999"])
 async def test_a_bad_api_url_is_a_config_error(url):
-    with pytest.raises(KakehiError, match="api_url"):
+    with pytest.raises(KakehiError, match="api_url") as raised:
         async with open_api("Chat", url):
             pass
+    assert url not in raised.value.message
 
 
 def test_the_registry_has_ours_and_those_of_other_packages(tmp_path, monkeypatch):
