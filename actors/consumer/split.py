@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # At the start of a message, these would begin a block that the model did not write.
 _NO_MARKER = r"(?![#>|\s]|[-+*]\s|---|```|~~~|\d+[.)])"
+# Where such a cut cannot be avoided, these need an escape to stay text.
+_MARKER = re.compile(r">|#{1,6}(?!\S)|[-+*]\s|```|~~~|([-*_])\1{2,}+(?!\S)")
 # A message should not start with the last line of a code block or the second of a table.
 _NO_ENDING = r"(?![ \t>]*(?:`{3,}|~{3,}|[|:-][ |:-]*-[ |:-]*)[ \t\r]*$)"
 _BETWEEN_LINES = [
@@ -41,7 +43,7 @@ class Cut:
     used: int
     """How much of the text is in it."""
     carry: str
-    """What the next message starts with: a fence, a table's heading or a quote's mark."""
+    """What the next message starts with: a fence, a table's heading, a quote's mark, an escape."""
 
 
 def split(carry: str, text: str, measure: Callable[[str], int], limit: int, room: int = 0) -> Cut:
@@ -71,8 +73,10 @@ def cut_at(carry: str, text: str, at: int) -> Cut:
         return Cut(head + ("" if head.endswith("\n") else "\n") + closing, at, opening)
     if block and block.type == "table" and head.endswith("\n") and text[at : at + 1].strip():
         return Cut(head, at, "".join(lines[:2]))
-    quote = _QUOTE.match(head, head.rfind("\n") + 1)
-    return Cut(head, at, quote[0] if quote else "")
+    line = head[head.rfind("\n") + 1 :]
+    quote = _QUOTE.match(line)
+    escape = "\\" if line.strip() and _MARKER.match(text, at) else ""
+    return Cut(head, at, (quote[0] if quote else "") + escape)
 
 
 def closing_fence(markdown: str) -> str:

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from kakehi.actors.consumer import ThinkFilter
 from kakehi.actors.consumer.split import split
+from kakehi.platforms.spans import Styler
 
 
 def parts(text, limit):
@@ -72,3 +73,10 @@ def test_think_tags_are_read_the_same_however_the_text_is_cut(text, answer):
         think = ThinkFilter()
         pieces = [p for at in range(0, len(text), size) for p in think.feed(text[at : at + size])]
         assert "".join(p for p in [*pieces, *think.flush()] if isinstance(p, str)) == answer
+
+
+@pytest.mark.parametrize("mark", "_-*#>~`")
+@pytest.mark.parametrize("count", [22, 25, 30])
+def test_the_rest_of_a_line_does_not_become_a_block(mark, count):
+    text = "a" + mark * count
+    assert "".join(Styler()(part).text for part in parts(text, 20)) == text
