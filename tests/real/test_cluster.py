@@ -5,6 +5,7 @@ import re
 import signal
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import product
 
 import pytest
 import trio
@@ -82,8 +83,9 @@ async def test_200_conversations_outlive_a_kill_a_pause_and_a_restart(valkey, tm
     def script(request):
         asked.append(request)
         first, second = whole(request.prompt).split(" And")
-        slow_to_start = int(re.search(r"\d+", request.prompt)[0]) % 2
-        return [Pause(4 * slow_to_start), first, Pause(4 - 3 * slow_to_start), " And" + second]
+        room = int(re.search(r"\d+", request.prompt)[0])
+        before, between = (Pause(4), Pause(0.5)) if room % 2 else (Pause(0.5), Pause(4))
+        return [before, first, between, " And" + second]
 
     async def most_have_reached(turn):
         await until(lambda: len(asked) > (turn + 0.8) * len(rooms))
@@ -95,14 +97,20 @@ async def test_200_conversations_outlive_a_kill_a_pause_and_a_restart(valkey, tm
         enter = stack.enter_async_context
         model, matrix = await enter(open_scripted(script)), await enter(Crowd().serving())
         matrix.members = {f"!{room}:localhost": {BOT, USER} for room in rooms}
-        rest = table(matrix) + valkey_table(valkey) + "[limits]\nmessages_per_minute = 1000\n"
+        rest = table(matrix) + valkey_table(valkey, "wait_seconds = 120\n")
+        rest += "[limits]\nmessages_per_minute = 1000\n"
         config = write_config(tmp_path, model.url, rest)
-        killed, paused, _ = [await enter(working(config, name)) for name in "abc"]
+        killed, paused, _ = workers = [await enter(working(config, name)) for name in "abc"]
         await enter(fronting(config, matrix))
-        for turn in turns:
-            for room in rooms:
-                matrix.say(f"room{room}q{turn}", chat=f"!{room}:localhost")
-            await until(lambda: asked)  # So that no room is left until the others are done.
+        # The workers wait until the front has every message, so that all rooms are live at once.
+        for worker in workers:
+            worker.send_signal(signal.SIGSTOP)
+        for room, turn in product(rooms, turns):
+            matrix.say(f"room{room}q{turn}", chat=f"!{room}:localhost")
+        syncs = matrix.syncs
+        await until(lambda: matrix.syncs > syncs)
+        for worker in workers:
+            worker.send_signal(signal.SIGCONT)
 
         await most_have_reached(0)
         killed.kill()
@@ -110,7 +118,7 @@ async def test_200_conversations_outlive_a_kill_a_pause_and_a_restart(valkey, tm
         paused.send_signal(signal.SIGSTOP)
         await trio.sleep(2 * LEASE)
         paused.send_signal(signal.SIGCONT)
-        await most_have_reached(2)
+        await most_have_reached(3)
         await trio.to_thread.run_sync(valkey.restart)
         await until(lambda: ended() == len(rooms) * len(turns))
         await until(lambda: valkey.ask("XLEN", "kakehi:1:queue") == 0, 10)
