@@ -4,7 +4,6 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Final
 
 import trio
@@ -157,7 +156,7 @@ async def open_gateway(
             await gateway.attach(name, platform, config.platforms[name].rules)
         if config.web or config.metrics:
             with needs_extra("serve"):
-                serve_web = resolve_name("kakehi.gateway.web:serve_web")
+                from .web import serve_web
             await enter(serve_web(gateway))
         yield gateway
         await gateway.drain()

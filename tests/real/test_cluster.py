@@ -4,11 +4,12 @@ import json
 import re
 import signal
 from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import product
 
 import pytest
 import trio
+from starlette.requests import ClientDisconnect
 
 from kakehi.providers.scripted import Pause, Stall, open_scripted
 from tests.gateway.processes import kakehi, read_until, serving, started, write_config
@@ -68,6 +69,11 @@ class Crowd(FakeMatrix):
 
     def deliver(self, room, sender, *rest):
         return f"${next(self._ids)}" if sender == BOT else super().deliver(room, sender, *rest)
+
+    async def _typing(self, request, room):
+        with suppress(ClientDisconnect):  # On a busy machine, the bot may give it up.
+            await request.body()
+        return {}
 
     def _between(self, room, start, end=None):
         news = enumerate(self._events[start:end], start)
