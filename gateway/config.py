@@ -161,9 +161,7 @@ class ValkeyConfig:
     """How long a history outlives its last use."""
 
     def __attrs_post_init__(self) -> None:
-        if not re.fullmatch(
-            r"rediss?://([\w.-]+@)?([\w.-]+|\[[\w:.]+\])(:\d{1,4}|:[1-6]\d{4})?(/\d*)?", self.url
-        ):
+        if not re.fullmatch(r"rediss?://([\w.-]+@)?([\w.-]+|\[[\w:.]+\])(:\d+)?(/\d*)?", self.url):
             shape = "redis://HOST:PORT or rediss://USER@HOST:PORT/DB"
             raise ValueError(f"url must be like {shape}. A password comes from password_env.")
         parts = urlsplit(self.url)

@@ -73,7 +73,10 @@ def _in_name_only(config: Config) -> dict[str, Profile]:
     """The profiles with their hooks, but with no key, tool or far end."""
     profiles = config.profiles or {"default": ProfileConfig()}
     bare = {name: evolve(each, tools=(), remote=None) for name, each in profiles.items()}
-    models = {name: Model(each.model or "") for name, each in profiles.items()}
+    models = {
+        name: Model("" if each.remote else each.model or "default")
+        for name, each in profiles.items()
+    }
     return load_profiles(evolve(config, profiles=bare), models)
 
 

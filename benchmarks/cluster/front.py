@@ -17,6 +17,9 @@ from kakehi.platforms import Address, Capabilities, Incoming, Rendered, Written
 
 from ..gateway.load import ANSWER_SECONDS, GIVE_UP_SECONDS, LATENCY, LIMIT, Trial
 
+WITHOUT_LEDGER = """
+for _, key in ipairs(redis.call('KEYS', '*:answer:*')) do redis.call('DEL', key) end"""
+
 
 class Chat:
     def __init__(self):
@@ -79,6 +82,7 @@ async def main(folder, url, worker, live):
                 tasks.start_soon(ask, number)
                 if number in (live, 2 * live - 1):
                     tasks.start_soon(sample)
+        await connection.run(WITHOUT_LEDGER, [])  # It is bounded, unlike the histories.
         await sample()
     idle, full, end, after = samples
     figures = {

@@ -13,7 +13,7 @@ from attrs import frozen
 
 from kakehi.hooks import Charge, Scope, Total
 
-from .valkey import DAY, Connection
+from .valkey import DAY, REPLY_SECONDS, Connection
 
 _WIDTH: Final = len(Total().numbers())
 
@@ -62,7 +62,7 @@ class ValkeyUsage:
     ) -> dict[str, Total]:
         connection, totals = self._connection, {}
         if account is None:
-            members = await connection.run(_MEMBERS, [f"accounts:{scope}"])
+            members = await connection.run(_MEMBERS, [f"accounts:{scope}"], seconds=REPLY_SECONDS)
             names = [name.decode(errors="surrogatepass") for name in members]
         else:
             names = [account]
@@ -72,7 +72,7 @@ class ValkeyUsage:
                 for name in names[start : start + _AT_ONCE]
             }
             for name, call in calls.items():
-                if rows := await call.result(connection.config.wait_seconds):
+                if rows := await call.result(REPLY_SECONDS):
                     columns = zip(*rows, strict=True)
                     totals[name] = Total.of(*(sum(int(n or 0) for n in each) for each in columns))
         return totals

@@ -17,6 +17,7 @@ from kakehi.gateway.stores.valkey import open_connection
 from kakehi.gateway.stores.valkey_history import ValkeyHistories
 from kakehi.hooks import BillingSettings, Budget, Hooks, Point, Turn
 from kakehi.pipeline import KakehiError, UserMessage, final_message
+from kakehi.platforms.inbound import Attachment
 from kakehi.providers.scripted import Call, Pause, Stall, open_scripted
 from tests.gateway.processes import write_config
 from tests.gateway.rig import PRIVATE, Rig
@@ -257,6 +258,16 @@ async def test_the_store_refuses_an_old_epoch(cluster):
         assert await turns.renew("w", [new]) == []
         turns.release(new)
         assert not await turns.submit(job)
+
+
+@pytest.mark.parametrize(("images", "shown"), [(4, "is turn 1."), (10, "over 64 MiB")])
+async def test_images_reach_the_worker_up_to_a_limit(cluster, images, shown):
+    async with cluster.worker(), cluster.front():
+        await cluster.say("Look", attachments=(Attachment("A" * 7_000_000, "image/png"),) * images)
+        await until(lambda: shown in "".join(cluster.chat.screen()))
+    assert [len(r.body["messages"][0]["content"]) for r in cluster.model.requests] == [5] * (
+        images == 4
+    )
 
 
 async def test_a_full_worker_leaves_the_rest_in_the_queue(cluster):

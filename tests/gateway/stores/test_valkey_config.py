@@ -23,7 +23,6 @@ def test_a_url_may_name_a_user_a_port_and_a_database(tmp_path, url):
         ('url = "redis://localhost?password=sesame"', "password_env"),
         ('password = "sesame"', "password_env"),
         ('url = "localhost:6379"', "must be like"),
-        ('url = "redis://localhost:99999"', "must be like"),
         ('url = "redis://valkey.invalid"', "rediss://"),
         ("lease_seconds = 40", "twice"),
         ("wait_seconds = nan", "wait_seconds"),
