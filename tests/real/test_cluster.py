@@ -125,6 +125,7 @@ async def test_200_conversations_outlive_a_kill_a_pause_and_a_restart(valkey, tm
         await trio.sleep(2 * LEASE)
         paused.send_signal(signal.SIGCONT)
         await most_have_reached(3)
+        assert valkey.ask("XLEN", "kakehi:1:queue") > 0
         await trio.to_thread.run_sync(valkey.restart)
         await until(lambda: ended() == len(rooms) * len(turns))
         await until(lambda: valkey.ask("XLEN", "kakehi:1:queue") == 0, 10)

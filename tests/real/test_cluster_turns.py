@@ -1,6 +1,7 @@
 """Fronts and workers in this process, on a real Valkey, one guarantee at a time."""
 
 import shutil
+import signal
 from collections import Counter
 
 import pytest
@@ -13,7 +14,7 @@ from kakehi.gateway.cluster.turns import Refusal, Turns
 from kakehi.gateway.cluster.wire import Job
 from kakehi.gateway.cluster.worker import open_worker
 from kakehi.gateway.config import Config, ProfileConfig, RelayConfig, ValkeyConfig
-from kakehi.gateway.stores.valkey import open_connection
+from kakehi.gateway.stores.valkey import REPLY_SECONDS, open_connection
 from kakehi.gateway.stores.valkey_history import ValkeyHistories
 from kakehi.hooks import BillingSettings, Budget, Hooks, Point, Turn
 from kakehi.pipeline import KakehiError, UserMessage, final_message
@@ -212,13 +213,19 @@ async def test_a_turn_that_kills_three_workers_is_given_up(cluster):
     assert cluster.model.count == 3
 
 
-async def test_an_outage_longer_than_the_lease_costs_no_answer(cluster):
+@pytest.mark.parametrize("outage", ["dead", "frozen"])
+async def test_an_outage_longer_than_the_lease_costs_no_answer(cluster, outage):
     async with cluster.worker(), cluster.worker(), cluster.front():
         await cluster.say("Slow")
         await until(cluster.chat.screen)
-        cluster.server.kill()
-        await trio.sleep(4)
-        await trio.to_thread.run_sync(cluster.server.start)
+        if outage == "dead":
+            cluster.server.kill()
+            await trio.sleep(4)
+            await trio.to_thread.run_sync(cluster.server.start)
+        else:
+            cluster.server.process.send_signal(signal.SIGSTOP)
+            await trio.sleep(REPLY_SECONDS + 2)
+            cluster.server.process.send_signal(signal.SIGCONT)
         await cluster.say("Next")
         await cluster.shows("Some words and more.", "Next is turn 2.")
 
