@@ -29,6 +29,9 @@ from .request import Peer, checked_name
 if TYPE_CHECKING:
     from coredis import Redis
 
+GATHER_SECONDS: Final = 0.02
+"""A round trip costs far more than what it carries, so a busy writer lets more gather."""
+
 _CONNECT_SECONDS: Final = 10.0
 _FRAMES_PER_ENTRY: Final = 100
 _ENTRIES_PER_READ: Final = 100
@@ -116,6 +119,8 @@ class Valkey:
                             packet = encode(frames[start : start + _FRAMES_PER_ENTRY])
                             commands.xadd(inbox, {"from": self._relay.name, "frames": packet})
                         commands.expire(inbox, lifetime)
+            if len({frame.id for frames in mail.values() for frame in frames}) > 1:
+                await trio.sleep(GATHER_SECONDS)
 
     async def _read(self, client: "Redis[bytes]") -> None:
         from coredis import PureToken

@@ -18,7 +18,7 @@ import trio
 from attrs import define, field
 
 from kakehi.actors.relay.link import Bell, carried
-from kakehi.actors.relay.valkey import Server
+from kakehi.actors.relay.valkey import GATHER_SECONDS, Server
 from kakehi.pipeline import KakehiError
 
 from ..config import ValkeyConfig
@@ -120,6 +120,8 @@ class Connection:
                 raise reply
             _answer(call, reply)
             self._waiting.popleft()
+        if len(batch) > 2:  # One answer alone makes two calls at once.
+            await trio.sleep(GATHER_SECONDS)
 
     async def _flush(self) -> None:
         if self._waiting:
