@@ -119,6 +119,7 @@ async def test_200_conversations_outlive_a_kill_a_pause_and_a_restart(valkey, tm
             worker.send_signal(signal.SIGCONT)
 
         await most_have_reached(0)
+        await until(lambda: len(matrix.messages) > len(rooms) / 3)
         killed.kill()
         await most_have_reached(1)
         paused.send_signal(signal.SIGSTOP)
