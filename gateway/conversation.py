@@ -150,8 +150,12 @@ class Conversation:
         delivery = await stream.into(consumer, stop=ticket.stop)
         self._venue.report(turn, delivery)
         _log(turn, delivery)
-        await stores.inbox.finish(turn.id)
-        text = await stores.ledger.text(turn.id)
+        text = ""
+        try:
+            await stores.inbox.finish(turn.id)
+            text = await stores.ledger.text(turn.id)
+        except KakehiError as error:
+            logger.warning("The turn's end is not stored yet: %s", error)
         ticket.hooks.notify(Delivered(outcome_of(delivery), text, turn=turn))
 
     async def _produce(self, ticket: Ticket, out: Outbox[Event]) -> None:

@@ -153,7 +153,7 @@ class Desk:
         try:
             await self._stores.inbox.finish(turn)
         except KakehiError as error:
-            logger.error("Turn %s may be taken up again after a restart: %s", turn, error)
+            logger.warning("The end of turn %s is not stored yet: %s", turn, error)
 
     def _say(self, address: Address, text: str | None, after: Sequence[Ticket] = ()) -> None:
         async def when_tidy() -> str | None:

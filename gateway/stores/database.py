@@ -2,33 +2,62 @@
 
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import trio
+from attrs import frozen
+from outcome import Error, Outcome, Value
+from trio.lowlevel import Abort
 
 from kakehi.pipeline import KakehiError
 
 T = TypeVar("T")
+Work: TypeAlias = Callable[[sqlite3.Connection], T]
 
 _BUSY_SECONDS = 5.0
 
 
+@frozen
+class _Job:
+    work: Work[Any]
+    insist: bool
+
+
 class Database:
-    """Runs one transaction at a time. Failures raise `KakehiError` of kind `storage`."""
+    """Runs one piece of work at a time. Failures raise `KakehiError` of kind `storage`.
+
+    A trip to a thread and a commit cost far more than most statements, so all the work that came
+    during one transaction shares the next.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._turn = trio.CapacityLimiter(1)
         self._connection: sqlite3.Connection | None = None
+        self._waiting: dict[trio.lowlevel.Task, _Job] = {}
+        self._owed: list[_Job] = []
+        self._busy = False
+        self._threads = trio.CapacityLimiter(1)  # The default one may be full of users' tools.
 
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Call `work` in a transaction. Once begun, it is not cancelled."""
-        if self._path is None:  # No disk to wait for, and no thread to upset virtual time.
-            await trio.lowlevel.checkpoint()
-            return self._transact(work)
-        return await trio.to_thread.run_sync(self._transact, work, limiter=self._turn)
+    async def run(self, work: Work[T], *, insist: bool = False) -> T:
+        """Call `work`, which takes effect whole or not at all. Once begun, it is not cancelled.
+
+        If its neighbour fails it is rolled back and called again, so it must change nothing else.
+        With `insist`, work that a full disk or a lock defeats still raises, but is done ahead of
+        the next that succeeds. That is for recording what has happened already.
+        """
+        task = trio.lowlevel.current_task()
+        self._waiting[task] = _Job(work, insist)
+        if not self._busy:
+            self._busy = True
+            trio.lowlevel.spawn_system_task(self._serve)
+
+        def withdraw(_: object) -> Abort:
+            return Abort.SUCCEEDED if self._waiting.pop(task, None) else Abort.FAILED
+
+        return cast(T, await trio.lowlevel.wait_task_rescheduled(withdraw))
 
     async def rows(self, query: str, *values: object) -> list[Any]:
         return await self.run(lambda db: db.execute(query, values).fetchall())
@@ -53,18 +82,42 @@ class Database:
 
         await self.run(upgrade)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
+        if self._owed:
+            with trio.CancelScope(shield=True), suppress(KakehiError):
+                await self.run(lambda _: None)
         if self._connection:
             self._connection.close()
 
-    def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _serve(self) -> None:
+        while self._waiting:
+            taken, self._waiting = self._waiting, {}
+            transact = partial(self._transact, list(taken.values()))
+            # In memory there is no disk to wait for, and a thread would upset virtual time.
+            outcomes = (
+                await trio.to_thread.run_sync(transact, limiter=self._threads)
+                if self._path
+                else transact()
+            )
+            for task, outcome in zip(taken, outcomes, strict=True):
+                trio.lowlevel.reschedule(task, outcome)
+        self._busy = False
+
+    def _transact(self, jobs: Sequence[_Job]) -> list[Outcome[Any]]:
+        begun = False
         try:
-            db = self._connection or self._connect()
-            with db:
+            with self._connection or self._connect() as db:
                 db.execute("BEGIN IMMEDIATE")
-                return work(db)
-        except (sqlite3.Error, OSError) as error:
-            raise KakehiError("storage", f"The database failed: {error}.") from error
+                begun = True
+                results = [job.work(db) for job in (*self._owed, *jobs)][len(self._owed) :]
+        except Exception as error:
+            if begun and len(jobs) > 1:
+                return [outcome for job in jobs for outcome in self._transact([job])]
+            if isinstance(error, sqlite3.OperationalError):
+                self._owed += [job for job in jobs if job.insist]
+            return [Error(_explained(error)) for _ in jobs]
+        self._owed.clear()
+        return list(map(Value, results))
 
     def _connect(self) -> sqlite3.Connection:
         if self._path:
@@ -84,11 +137,14 @@ class Database:
         return db
 
 
+def _explained(error: Exception) -> Exception:
+    if isinstance(error, sqlite3.Error | OSError):
+        return KakehiError("storage", f"The database failed: {error}.")
+    return error
+
+
 @asynccontextmanager
 async def open_database(path: Path | None) -> AsyncIterator[Database]:
     """A database in the file at `path`, which only its owner can read, or in memory for `None`."""
-    database = Database(path)
-    try:
+    async with aclosing(Database(path)) as database:
         yield database
-    finally:
-        database.close()

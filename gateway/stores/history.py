@@ -55,4 +55,4 @@ class SqliteHistories:
             head = conversation, window.start, window.thinking_from, turn
             db.execute("REPLACE INTO histories VALUES (?, ?, ?, ?)", head)
 
-        await self._database.run(put)
+        await self._database.run(put, insist=True)

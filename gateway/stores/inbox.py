@@ -48,7 +48,8 @@ class Inbox:
         return await self._database.run(admit)
 
     async def finish(self, turn_id: str) -> None:
-        await self._database.change("UPDATE inbox SET message = NULL WHERE id = ?", turn_id)
+        statement = "UPDATE inbox SET message = NULL WHERE id = ?"
+        await self._database.run(lambda db: db.execute(statement, (turn_id,)).close(), insist=True)
 
     async def waiting(self, platform: str) -> dict[str, Incoming]:
         """The unfinished messages by turn id, oldest first."""

@@ -2,14 +2,10 @@
 
 import sqlite3
 import time
-from collections.abc import Sequence
+from itertools import count
 from typing import Final, Self
 
-import trio
-from attrs import define
-
 from kakehi.actors.consumer import Entry, dump_entry, load_entry
-from kakehi.pipeline import KakehiError
 
 from .database import Database
 
@@ -26,22 +22,13 @@ _SCHEMA: Final = [
 _PRUNE_EVERY: Final = 100  # Finished answers.
 
 
-@define
-class _Save:
-    entry: Entry
-    added: str
-    outcome: KakehiError | bool = False
-
-
 class SqliteLedger:
     """Keeps an answer for `keep_seconds`, and no more than about `keep_answers` finished ones."""
 
     def __init__(self, database: Database, keep_seconds: float, keep_answers: int) -> None:
         self._database = database
         self._keep_seconds, self._keep_answers = keep_seconds, keep_answers
-        self._waiting: list[_Save] = []
-        self._writing = trio.Lock()
-        self._finished = 0
+        self._finished = count(1)
 
     @classmethod
     async def open(
@@ -53,14 +40,22 @@ class SqliteLedger:
         return ledger
 
     async def save(self, entry: Entry, added: str = "") -> None:
-        # All that came during one transaction share the next, so a busy gateway pays for few.
-        self._waiting.append(mine := _Save(entry, added))
-        async with self._writing:
-            if not mine.outcome:
-                with trio.CancelScope(shield=True):  # Others count on it.
-                    await self._commit()
-        if isinstance(mine.outcome, KakehiError):
-            raise KakehiError(mine.outcome.kind, mine.outcome.message)
+        is_open = entry.state == "open"
+
+        def save(db: sqlite3.Connection) -> None:
+            db.execute(
+                "INSERT INTO answers VALUES (?, ?, ?, ?, ?) "
+                "ON CONFLICT DO UPDATE SET open = excluded.open, entry = excluded.entry",
+                (entry.id, entry.address.platform, is_open, entry.began, dump_entry(entry)),
+            )
+            if added:
+                piece = (entry.id, entry.size - len(added), added.encode())
+                db.execute("REPLACE INTO answer_texts VALUES (?, ?, ?)", piece)
+            if prune:
+                self._prune(db)
+
+        prune = not is_open and next(self._finished) % _PRUNE_EVERY == 0
+        await self._database.run(save, insist=not is_open)
 
     async def find(self, answer_id: str) -> Entry | None:
         entries = await self._entries("id = ?", answer_id)
@@ -68,7 +63,7 @@ class SqliteLedger:
 
     async def text(self, answer_id: str) -> str:
         query = "SELECT text FROM answer_texts WHERE id = ? ORDER BY start"
-        rows = await self._database.run(lambda db: db.execute(query, (answer_id,)).fetchall())
+        rows = await self._database.rows(query, answer_id)
         return "".join(text.decode() for (text,) in rows)
 
     async def unfinished(self, platform: str | None = None) -> list[Entry]:
@@ -81,36 +76,10 @@ class SqliteLedger:
 
     async def _entries(self, where: str, value: object) -> list[Entry]:
         query = f"SELECT entry FROM answers WHERE {where}"
-        rows = await self._database.run(lambda db: db.execute(query, (value,)).fetchall())
+        rows = await self._database.rows(query, value)
         return [load_entry(entry) for (entry,) in rows]
 
-    async def _commit(self) -> None:
-        saves, self._waiting = self._waiting, []
-        outcome: KakehiError | bool = True
-        try:
-            await self._database.run(lambda db: self._write(db, saves))
-        except KakehiError as error:
-            outcome = error
-        for save in saves:
-            save.outcome = outcome
-
-    def _write(self, db: sqlite3.Connection, saves: Sequence[_Save]) -> None:
-        for save in saves:
-            entry, is_open = save.entry, save.entry.state == "open"
-            db.execute(
-                "INSERT INTO answers VALUES (?, ?, ?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET open = excluded.open, entry = excluded.entry",
-                (entry.id, entry.address.platform, is_open, entry.began, dump_entry(entry)),
-            )
-            if save.added:
-                piece = (entry.id, entry.size - len(save.added), save.added.encode())
-                db.execute("REPLACE INTO answer_texts VALUES (?, ?, ?)", piece)
-            self._finished += not is_open
-        if self._finished >= _PRUNE_EVERY:
-            self._prune(db)
-
     def _prune(self, db: sqlite3.Connection) -> None:
-        self._finished = 0
         old = db.execute(
             "SELECT id FROM answers WHERE open IN (0, 1) AND began < ? UNION SELECT id FROM "
             "(SELECT id FROM answers WHERE open = 0 ORDER BY began DESC LIMIT -1 OFFSET ?)",
