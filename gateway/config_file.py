@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -30,16 +31,15 @@ _FLATTENED: Final[Mapping[type, str]] = {ProfileConfig: "options", Rules: "deliv
 def load_config(path: Path) -> Config:
     """Raises `KakehiError` of kind `config`."""
     try:
-        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        data = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         cure = " Write one with `kakehi init`." if isinstance(error, FileNotFoundError) else ""
         raise KakehiError("config", f"{path}: {error.strerror}.{cure}") from error
     except UnicodeDecodeError as error:
         raise KakehiError("config", f"{path} is not UTF-8. Save it as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        escapes = "hex value" in str(error) or "\\" in str(error)
-        cure = " Put text with backslashes in single quotes." if escapes else ""
-        raise KakehiError("config", f"{path} is not valid TOML: {error}.{cure}") from error
+        words = f"{path} is not valid TOML: {error}.{_likely_cure(str(error), text)}"
+        raise KakehiError("config", words) from error
     if isinstance(platforms := data.get("platforms"), dict):
         for name, table in platforms.items():
             if isinstance(table, dict):
@@ -50,6 +50,16 @@ def load_config(path: Path) -> Config:
     except _Mistake as mistake:
         words = ": ".join(filter(None, [str(path), mistake.key, mistake.words]))
         raise KakehiError("config", words) from None
+
+
+def _likely_cure(error: str, text: str) -> str:
+    if "hex value" in error or "\\" in error:
+        return " Put text with backslashes in single quotes."
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isascii():  # Word processors put these in, and they are hard to see.
+            return f" Retype the {unicodedata.name(character, 'character').lower()} there."
+    return ""
 
 
 def _converter(folder: Path) -> cattrs.Converter:

@@ -89,6 +89,8 @@ def test_two_accounts_on_one_platform(load):
         ),
         ("[[billing.budgets]]\nper = 'user'", "billing.budgets[1]: A budget needs"),
         ('data_dir = "C:\\Users"', "single quotes"),
+        ("\ndata_dir =\xa0'state'", "line 2, column 11). Retype the no-break space"),
+        ("data_dir = “state”", "Retype the left double quotation mark"),
         ("x = 1".encode("utf-16"), "Save it as UTF-8"),
         ("x = " + "[" * 10_000, "not valid TOML"),
     ],
