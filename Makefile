@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-real lint bench
+.PHONY: install demo serve test test-real lint fuzz bench
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -9,10 +9,13 @@ $(BIN)/uv:
 
 # Quick when nothing changed, so every target runs it.
 install: $(BIN)/uv
-	@$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]' --group dev
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[all]' --group dev
 
 demo: install
 	@$(BIN)/kakehi demo
+
+serve: install
+	@$(BIN)/kakehi serve
 
 test: install
 	$(BIN)/pytest -q -n 2
@@ -26,6 +29,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/mypy tests/typing
 	$(BIN)/lint-imports
+
+fuzz: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
+	$(BIN)/python -m tests.fuzz $(ONLY)
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
