@@ -10,6 +10,7 @@ $(BIN)/uv:
 # Quick when nothing changed, so every target runs it.
 install: $(BIN)/uv
 	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[all]' --group dev
+	@$(BIN)/python -m compileall -q build/__editable__*
 
 demo: install
 	@$(BIN)/kakehi demo
@@ -31,7 +32,7 @@ lint: install
 	$(BIN)/lint-imports
 
 fuzz: install
-	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group fuzz
 	$(BIN)/python -m tests.fuzz $(ONLY)
 
 bench: install

@@ -70,8 +70,10 @@ class EventFilter:
         return output
 
     def _deltas(self, kind: type, index: int, deltas: list[Any]) -> Sequence[Event]:
-        if kind is not ev.ToolCallDelta:
-            return (self._text if kind is ev.TextDelta else self._thinking).add(index, deltas)
+        if kind is ev.TextDelta:
+            return self._thinking.make_way() + self._text.add(index, deltas)
+        if kind is ev.ThinkingDelta:
+            return self._text.make_way() + self._thinking.add(index, deltas)
         if index not in self._calls:
             self._calls[index] = JsonMachine(self._make)
         text = "".join([delta.text for delta in deltas])
@@ -167,6 +169,10 @@ class _Lane:
         output += self._show(self._machine.flush())
         closing, self._closing, self._open = self._closing, None, None
         return [*output, closing] if closing else output
+
+    def make_way(self) -> list[Event]:
+        """Another kind of block has begun, and the end of our last must not come after it."""
+        return self.flush() if self._closing and self._open is None else []
 
     def _admit_next(self) -> list[Event]:
         index = next(iter(self._waiting))

@@ -62,7 +62,7 @@ class SSEDecoder:
                     self._check_size(len(raw.encode()))
                 if usual := _USUAL(raw):
                     yield ServerEvent(usual[1] or "message", usual[2], self.last_id, raw)
-                elif event := self._read_lines(raw):
+                elif event := self.read_lines(raw):
                     yield event
         self._check_size(len(pending) - pending.endswith(b"\n"))
 
@@ -78,7 +78,8 @@ class SSEDecoder:
         self._after_cr = chunk.endswith(b"\r")
         return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
-    def _read_lines(self, raw: str) -> ServerEvent | None:
+    def read_lines(self, raw: str) -> ServerEvent | None:
+        """The event that the lines before a blank one make, if any."""
         name, data = "", []
         for line in raw.split("\n"):
             field, _, value = line.partition(":")

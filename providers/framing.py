@@ -17,8 +17,8 @@ def too_large(limit: int) -> KakehiError:
 class _Events(SSEDecoder):
     """Gemini and llama.cpp break off a stream with an error that is no `data` line."""
 
-    def _read_lines(self, raw: str) -> ServerEvent | None:
-        if event := super()._read_lines(raw):
+    def read_lines(self, raw: str) -> ServerEvent | None:
+        if event := super().read_lines(raw):
             return event
         text = raw.strip()
         if text.startswith("error:"):

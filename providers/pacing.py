@@ -3,7 +3,7 @@
 from typing import Final
 
 USUAL_PAUSE: Final = 0.25
-LONGEST_PAUSE: Final = 1.0
+LONGEST_PAUSE: Final = 1.25
 WAKES_PER_SECOND: Final = 64
 """Shared by all the streams of a trio run. With more than 16 of them, pauses stretch."""
 
@@ -12,7 +12,7 @@ _TICK: Final = 0.05
 
 
 class Pacer:
-    """Pauses for the reader's pace: up to a quarter of a second, or up to one second under load."""
+    """Pauses for the reader's pace: up to a quarter of a second, or longer under load."""
 
     def __init__(self, now: float) -> None:
         self._since = now

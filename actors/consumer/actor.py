@@ -37,6 +37,7 @@ logger = logging.getLogger("kakehi.consumer")
 
 CALL_SECONDS: Final = 120.0
 _COURTESY_SECONDS: Final = 3.0  # For what is not worth a long wait: typing, and tidying on exit.
+_SLACK: Final = 1.1
 
 _ENDINGS: Final[dict[type, Literal["done", "cancelled", "failed"]]] = {
     Done: "done",
@@ -142,7 +143,7 @@ class Consumer:
         planner = self._planner
         outcome: Outcome | None = None
         try:
-            write = planner.next(trio.current_time())
+            write = planner.next(began := trio.current_time())
             if write is None:
                 return
             if not isinstance(write, Typing):
@@ -157,7 +158,8 @@ class Consumer:
             if outcome:
                 planner.settle(outcome, trio.current_time())
         if self._run:
-            self._run.pace = planner.pace
+            # Text that came sooner than the next write would wait twice: upstream, and then here.
+            self._run.pace = planner.pace and _SLACK * planner.pace + trio.current_time() - began
         if isinstance(write, Send) or (isinstance(write, Append) and not write.message_id):
             await self._save()  # Any other write is safe to make again.
 

@@ -319,3 +319,11 @@ async def test_a_key_that_a_break_divides_is_masked_on_both_sides(secret, betwee
 async def test_the_words_after_a_break_are_kept(end, after):
     shown = await messages(redacted(from_text([end, BREAK, *after])))
     assert text_of(shown[shown.index(BREAK) :]) == after
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_held_last_letter_does_not_come_after_the_next_block(order):
+    thinking = [ev.ThinkingStart(0), ev.ThinkingDelta("Option A", 0), ev.ThinkingEnd(0)]
+    first, second = [thinking, block(1, "Solve for x")][::order]
+    deltas = [e for e in one_by_one([*first, *second]) if hasattr(e, "text")]
+    assert "".join(delta.text for delta in deltas) == first[1].text + second[1].text

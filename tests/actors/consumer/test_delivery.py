@@ -305,7 +305,7 @@ async def test_the_pace_is_zero_until_the_first_text_is_out(chat, autojump_clock
             await out.send(TextDelta("a"))
 
     await Stream(source).into(Courier(chat).to(chat.address))
-    assert paces == [0, 1]
+    assert paces == [0, pytest.approx(1.13)]  # A little over the time from write to write.
 
 
 async def test_no_task_wakes_while_the_stream_is_idle(chat, autojump_clock):

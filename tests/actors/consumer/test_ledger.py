@@ -115,11 +115,11 @@ async def test_recovery_leaves_a_live_answer_alone(ledger, autojump_clock):
 
 
 async def test_a_full_disk_costs_the_reader_nothing(ledger, autojump_clock, caplog):
-    def full(db, saves):
+    async def full(entry, added):
         raise KakehiError("storage", "The disk is full.")
 
-    chat, ledger._write = FakeChat(), full
-    cues = [*over(5, words(5)), lambda: delattr(ledger, "_write"), "End."]
+    chat, ledger.save = FakeChat(), full
+    cues = [*over(5, words(5)), lambda: delattr(ledger, "save"), "End."]
     await scripted(*cues).into(Courier(chat, ledger=ledger).to(chat.address, answer_id="a"))
     assert chat.screen() == [await ledger.text("a")] == ["".join(words(5)) + "End."]
     assert caplog.text.count("The disk is full.") == 1
