@@ -1,7 +1,5 @@
 """The gateway's settings. Each class is a table of the config file, and each field a key."""
 
-import ipaddress
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,7 +18,7 @@ from kakehi.hooks import (
     KanbanSettings,
     LimitSettings,
 )
-from kakehi.pipeline import KakehiError
+from kakehi.pipeline import KakehiError, is_loopback, secret_in
 from kakehi.platforms.inbound import Settings
 from kakehi.providers import Options
 
@@ -165,7 +163,7 @@ class ValkeyConfig:
             shape = "redis://HOST:PORT or rediss://USER@HOST:PORT/DB"
             raise ValueError(f"url must be like {shape}. A password comes from password_env.")
         parts = urlsplit(self.url)
-        if parts.scheme == "redis" and not (self.allow_plain_text or _is_loopback(parts.hostname)):
+        if parts.scheme == "redis" and not (self.allow_plain_text or is_loopback(parts.hostname)):
             raise ValueError(
                 f"{parts.hostname} is not loopback, so conversations could be read on the way. "
                 "Use rediss://, or set allow_plain_text on a network that you trust."
@@ -175,13 +173,6 @@ class ValkeyConfig:
 
     def secrets(self) -> list[str]:
         return [secret_in(self.password_env, "valkey.password_env")] if self.password_env else []
-
-
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 @frozen(kw_only=True)
@@ -240,13 +231,3 @@ class Config:
         lists |= {f"relay's {k}.profiles": v.profiles for k, v in self.relay.all_peers().items()}
         for key, names in lists.items():
             yield from ((key, name, profiles) for name in names)
-
-
-def secret_in(variable: str, key: str) -> str:
-    """The value of the environment variable that the config's `key` names."""
-    if value := os.environ.get(variable, "").strip():
-        return value
-    if re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}", variable):
-        raise KakehiError("config", f"{key}: {variable} is not set. Export it.")
-    # It may be the secret itself, so it is not repeated.
-    raise KakehiError("config", f"{key} takes the name of an environment variable that is set.")

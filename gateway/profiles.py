@@ -14,12 +14,12 @@ from kakehi.actors import Agent, Tool, delegate, filtered, tool
 from kakehi.actors.history import HistoryStore, StoredHistory
 from kakehi.actors.relay import Remote, Request, dial
 from kakehi.hooks import Hooks, Turn, load_object
-from kakehi.pipeline import Event, KakehiError, Outbox, Stream
+from kakehi.pipeline import Event, KakehiError, Outbox, Stream, secret_in
 from kakehi.providers import Model, find_model
 from kakehi.providers.model import credentials_in
 from kakehi.providers.scripted import ScriptedModel
 
-from .config import Config, ProfileConfig, RemoteConfig, secret_in
+from .config import Config, ProfileConfig, RemoteConfig
 
 Answerer: TypeAlias = Callable[[Request, Turn], Stream[Event]]
 """Gives a filtered answer. An empty `Request.conversation` means one with no history."""

@@ -9,10 +9,10 @@ from typing import Literal, TypeAlias
 from attrs import evolve, frozen
 
 from kakehi.hooks import AuditLog, Billing, Hooks, Kanban, Limits, Redactor
-from kakehi.pipeline import KakehiError
+from kakehi.pipeline import KakehiError, secret_in
 from kakehi.providers import Model
 
-from .config import Config, ProfileConfig, secret_in
+from .config import Config, ProfileConfig
 from .profiles import Profile, Profiles, load_profiles
 from .stores.bundle import Stores
 

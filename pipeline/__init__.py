@@ -59,6 +59,7 @@ from .extras import needs_extra
 from .fan import broadcast, merge, route
 from .fold import Fold, final_message
 from .gauge import ActorReport
+from .network import is_loopback
 from .opening import SyncRun
 from .pool import concurrently
 from .portal import block_on, on_host, on_trio
@@ -145,6 +146,7 @@ __all__ = [
     "from_iterable",
     "from_text",
     "from_thread",
+    "is_loopback",
     "load_history",
     "merge",
     "needs_extra",

@@ -1,15 +1,19 @@
 """Sending a response's body on, and noticing when it stalls."""
 
 import math
-from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Final
 
 import httpx
 import trio
 
 from kakehi.pipeline import Outbox, open_tasks
 
-from .connection import paced
+from .pacing import Pacer
+from .transport import IS_DRAINED
+
+_streams: Final = trio.lowlevel.RunVar("kakehi.providers.streams", 0)
 
 
 @asynccontextmanager
@@ -29,31 +33,42 @@ async def open_chunks(response: httpx.Response) -> AsyncIterator[AsyncIterator[b
                     pass
 
 
+@contextmanager
+def _counted() -> Iterator[None]:
+    _streams.set(_streams.get() + 1)
+    try:
+        yield
+    finally:
+        _streams.set(_streams.get() - 1)
+
+
 class BodyReader:
-    """Sends one item for each read of the connection, or for each chunk if there is none."""
+    """Sends each piece on, and where the transport allows, rests for the reader's pace."""
 
     def __init__(self, out: Outbox[bytes], idle_timeout: float) -> None:
         self._out = out
         self._idle_timeout = idle_timeout
         self._waiting_since = math.inf
-        self._chunks: list[bytes] = []
         self.has_sent = False
 
     async def pump(self, response: httpx.Response) -> None:
         """Raises `httpx.HTTPError` or `OSError`, once all that came before it has been sent."""
-        keep = self._chunks.append
+        out, is_drained = self._out, response.extensions.get(IS_DRAINED)
         self._waiting_since = trio.current_time()
-        try:
-            async with open_tasks() as tasks, open_chunks(response) as chunks:
-                tasks.start_soon(self._watch_for_stall)
-                with paced(response, self._out, self._send) as is_paced:
-                    async for chunk in chunks:
-                        keep(chunk)
-                        if not is_paced:
-                            await self._send()
-                tasks.cancel_scope.cancel()
-        finally:
-            await self._send()
+        pacer = Pacer(self._waiting_since)
+        async with open_tasks() as tasks, open_chunks(response) as chunks:
+            tasks.start_soon(self._watch_for_stall)
+            with _counted():
+                async for chunk in chunks:
+                    self._waiting_since = math.inf  # Our own waiting is no silence of the server's.
+                    self.has_sent = True
+                    await out.send(chunk)
+                    pacer.note_read(len(chunk))
+                    if is_drained and (pace := out.pace) and is_drained():
+                        wake = pacer.wake_time(pace, _streams.get(), trio.current_time())
+                        await trio.sleep_until(wake)
+                    self._waiting_since = trio.current_time()
+            tasks.cancel_scope.cancel()
 
     async def _watch_for_stall(self) -> None:
         # Moving a cancel scope's deadline for every read would cost more than parsing it.
@@ -62,13 +77,3 @@ class BodyReader:
             if (due := min(self._waiting_since, now) + self._idle_timeout) <= now:
                 raise httpx.ReadTimeout("The body stalled.")
             await trio.sleep_until(due)
-
-    async def _send(self, rest_until: float | None = None) -> None:
-        self._waiting_since = math.inf  # Our own waiting is no silence of the server's.
-        if data := b"".join(self._chunks):
-            self._chunks.clear()
-            self.has_sent = True
-            await self._out.send(data)
-        if rest_until:
-            await trio.sleep_until(rest_until)
-        self._waiting_since = trio.current_time()

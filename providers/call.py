@@ -4,7 +4,7 @@ import json
 import logging
 from base64 import b64encode
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
+from contextlib import aclosing, suppress
 from itertools import count
 from typing import Final
 
@@ -15,7 +15,7 @@ from attrs import frozen
 from kakehi.pipeline import Context, KakehiError, Outbox
 
 from .body import BodyReader, open_chunks
-from .clients import borrow_client
+from .clients import shared_client
 from .errors import server_error, shorten
 from .model import Model, conceal, credentials_in
 from .options import Options
@@ -59,17 +59,17 @@ async def call(
         problem = type(cause).__name__
         raise KakehiError("config", f"The base URL or a header is not valid ({problem}).") from None
 
+    if model.transport:
+        client = httpx.AsyncClient(transport=model.transport)
+    client = client or shared_client(url)
     for failures in count(1):
         if request.sign:
             signed = await trio.to_thread.run_sync(request.sign, content, abandon_on_cancel=True)
             headers.update(signed)
-        with _client_for(model, url, client) as chosen:
-            timeout = httpx.Timeout(None, connect=options.connect_timeout)
-            post = chosen.build_request(
-                "POST", url, content=content, headers=headers, timeout=timeout
-            )
-            if (setback := await _attempt(chosen, post, model, options, out)) is None:
-                return
+        timeout = httpx.Timeout(None, connect=options.connect_timeout)
+        post = client.build_request("POST", url, content=content, headers=headers, timeout=timeout)
+        if (setback := await _attempt(client, post, model, options, out)) is None:
+            return
         error, wait = setback.error, setback.wait
         if wait and (failures > options.retries or wait > options.longest_retry_wait):
             raise KakehiError(error.kind, f"{error} (Try again in {wait:,.0f} s.)")
@@ -95,14 +95,6 @@ def _combine(*layers: Mapping[str, str]) -> httpx.Headers:
             is_list = name.lower() == "anthropic-beta" and name in headers
             headers[name] = f"{headers[name]},{value}" if is_list else value
     return headers
-
-
-def _client_for(
-    model: Model, url: httpx.URL, client: httpx.AsyncClient | None
-) -> AbstractContextManager[httpx.AsyncClient]:
-    if model.transport:
-        return nullcontext(httpx.AsyncClient(transport=model.transport))
-    return nullcontext(client) if client else borrow_client(url)
 
 
 async def _attempt(

@@ -1,86 +1,49 @@
-"""The HTTP clients that calls share when the caller brings none.
+"""The HTTP clients that the calls of one trio run share, when the caller brings none."""
 
-httpx looks at every connection of a client for every request, so calls are spread over small
-clients. Each belongs to one trio run, and closes when it has been idle a while or the run ends.
-"""
-
-import math
-import ssl
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import aclosing
+from functools import cache, cached_property
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Final
+from typing import Any, Final
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import trio
-from attrs import define, field
 
-CALLS_PER_CLIENT: Final = 8
-KEEP_SECONDS: Final = 30.0
+from kakehi.pipeline import is_loopback
 
-
-@define(eq=False)
-class _Shared:
-    client: httpx.AsyncClient
-    calls: int = 0
-    life: trio.CancelScope = field(factory=trio.CancelScope)
+from .transport import KEEP_SECONDS, Transport
 
 
-class _Pool:
+class _Clients:
     def __init__(self) -> None:
-        self._by_origin: dict[tuple[str, bytes], list[_Shared]] = defaultdict(list)
+        self._tls = cache(httpx.create_ssl_context)  # Loading it takes longer than a local call.
+        self._direct = _client(transport=Transport(self._tls))
+
+    def for_url(self, url: httpx.URL) -> httpx.AsyncClient:
+        if is_loopback(url.host) or not getproxies().keys() & {url.scheme, "all"}:
+            return self._direct
+        return self._direct if proxy_bypass(url.host) else self._proxied
 
     @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return httpx.create_ssl_context()
+    def _proxied(self) -> httpx.AsyncClient:
+        client = _client(verify=self._tls(), limits=httpx.Limits(keepalive_expiry=KEEP_SECONDS))
 
-    def with_room(self, url: httpx.URL) -> _Shared:
-        """The oldest client with room, so that the others can fall idle."""
-        clients = self._by_origin[url.scheme, url.netloc]
-        living = (one for one in clients if not one.life.cancel_called)
-        shared = next((one for one in living if one.calls < CALLS_PER_CLIENT), None)
-        if shared is None:
-            clients.append(shared := _Shared(self._make(url)))
-            trio.lowlevel.spawn_system_task(_close_when_idle, shared, clients)
-        return shared
+        async def close_with_the_run() -> None:
+            async with aclosing(client):
+                await trio.sleep_forever()
 
-    def _make(self, url: httpx.URL) -> httpx.AsyncClient:
-        return httpx.AsyncClient(
-            # Loading certificates takes longer than a local call. This context trusts nobody.
-            verify=self._tls if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            trust_env=url.host
-            not in ("127.0.0.1", "::1", "localhost"),  # No proxy can reach those.
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
-            limits=httpx.Limits(keepalive_expiry=KEEP_SECONDS),
-        )
+        trio.lowlevel.spawn_system_task(close_with_the_run)
+        return client
 
 
-async def _close_when_idle(shared: _Shared, clients: list[_Shared]) -> None:
-    try:
-        with shared.life:
-            await trio.sleep_forever()
-    finally:
-        clients.remove(shared)
-        with trio.CancelScope(shield=True):
-            await shared.client.aclose()
+def _client(**options: Any) -> httpx.AsyncClient:
+    return httpx.AsyncClient(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())), **options)
 
 
-_pool: Final = trio.lowlevel.RunVar[_Pool | None]("kakehi.providers.clients", None)
+_clients: Final = trio.lowlevel.RunVar[_Clients | None]("kakehi.providers.clients", None)
 
 
-@contextmanager
-def borrow_client(url: httpx.URL) -> Iterator[httpx.AsyncClient]:
-    """A client for one call to `url`."""
-    if (pool := _pool.get()) is None:
-        _pool.set(pool := _Pool())
-    shared = pool.with_room(url)
-    shared.calls += 1
-    shared.life.deadline = math.inf
-    try:
-        yield shared.client
-    finally:
-        shared.calls -= 1
-        if not shared.calls:
-            shared.life.deadline = trio.current_time() + KEEP_SECONDS
+def shared_client(url: httpx.URL) -> httpx.AsyncClient:
+    if (clients := _clients.get()) is None:
+        _clients.set(clients := _Clients())
+    return clients.for_url(url)

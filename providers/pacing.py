@@ -17,11 +17,9 @@ class Pacer:
     def __init__(self, now: float) -> None:
         self._since = now
         self._received = 0
-        self.drained = False
 
-    def note_read(self, size: int, asked: int) -> None:
+    def note_read(self, size: int) -> None:
         self._received += size
-        self.drained = size < asked
 
     def wake_time(self, pace: float, streams: int, now: float) -> float:
         share = max(USUAL_PAUSE, streams / WAKES_PER_SECOND)

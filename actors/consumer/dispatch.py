@@ -47,6 +47,7 @@ _CAUSES: Final = {
     "deadline": "the answer took too long.",
     "overloaded": "the model is overloaded. Try again soon.",
     "busy": "the other agent is busy. Try again soon.",
+    "no_worker": "no worker is free. Try again soon.",
     "rate_limit": "the model's rate limit was reached. Try again soon.",
     "server": "the model's service failed. Try again soon.",
     "connection": "the model could not be reached. Try again soon.",

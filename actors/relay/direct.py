@@ -1,6 +1,5 @@
 """One instance dials another: the addresses, and what may go in plain text."""
 
-import ipaddress
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -10,7 +9,7 @@ from urllib.parse import SplitResult, urlsplit
 
 import trio
 
-from kakehi.pipeline import Codec, KakehiError, codec, needs_extra, open_tasks
+from kakehi.pipeline import Codec, KakehiError, codec, is_loopback, needs_extra, open_tasks
 
 from .exchange import Exchange
 from .limits import Limits
@@ -108,11 +107,7 @@ def _split(url: str) -> SplitResult:
 
 
 def _check_plain_text(parts: SplitResult, allowed: bool) -> None:
-    try:
-        loopback = ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        loopback = parts.hostname == "localhost"
-    if not (loopback or allowed):
+    if not (is_loopback(parts.hostname) or allowed):
         raise KakehiError(
             "plain_text",
             f"{parts.hostname} is not loopback, so the token and the answers could be read on the "

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from secrets import token_urlsafe
 
-from kakehi.pipeline import KakehiError
+from kakehi.pipeline import KakehiError, secret_in
 
-from ..config import WebConfig, secret_in
+from ..config import WebConfig
 
 
 def web_token(config: WebConfig, data_dir: Path | None) -> str:

@@ -4,7 +4,6 @@ The token travels in a header that the page sets. A cookie would go to every por
 """
 
 import hmac
-import ipaddress
 from collections.abc import Collection
 from typing import Final
 
@@ -12,6 +11,8 @@ from attrs import field, frozen
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from kakehi.pipeline import is_loopback
 
 _HEADERS: Final = {
     "content-security-policy": (
@@ -25,13 +26,6 @@ _HEADERS: Final = {
     "x-content-type-options": "nosniff",
     "x-dns-prefetch-control": "off",  # Looking a link's host up would tell its owner.
 }
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 @frozen

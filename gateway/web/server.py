@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from kakehi.actors.consumer import DeliveryOptions
 from kakehi.hooks import Redactor
-from kakehi.pipeline import KakehiError
+from kakehi.pipeline import KakehiError, is_loopback
 
 from ..app import Gateway
 from ..config import Id, Rules, WebConfig
@@ -23,7 +23,7 @@ from ..stores.screen import ScreenStore
 from ..stores.token import web_token
 from .activity import Activity
 from .chat import OWNER, PLATFORM, ChatApi
-from .guard import Guard, is_loopback
+from .guard import Guard
 from .listener import bind, host_and_port, serving
 from .metrics import Metrics
 from .platform import WebPlatform

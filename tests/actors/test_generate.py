@@ -27,7 +27,6 @@ from kakehi.pipeline import (
     final_message,
 )
 from kakehi.providers import Model, Options
-from kakehi.providers.clients import KEEP_SECONDS, borrow_client
 from kakehi.providers.scripted import (
     Call,
     Cut,
@@ -208,38 +207,6 @@ async def test_a_rejected_signature_is_retried_once_without_thinking():
     assert (await ask(server.model, context)).error.kind == "bad_signature"
     assert (await ask(server.model, "No thinking here.")).error.kind == "bad_signature"
     assert server.count == 6
-
-
-async def test_connections_are_used_again_even_if_the_body_ends_late():
-    peers = set()
-
-    async def note(response):
-        peers.add(response.extensions["network_stream"].get_extra_info("client_addr"))
-
-    late = Raw([*anthropic(Said(("hi",))), Pause(0.005)])
-    async with open_scripted(lambda _: late) as server:
-        with borrow_client(httpx.URL(server.url)) as client:
-            client.event_hooks["response"] = [note]
-            for _ in range(3):
-                await ask(server.model)
-    assert len(peers) == 1
-
-
-async def test_calls_share_small_clients_that_close_when_idle(autojump_clock):
-    borrowed = []
-
-    async def hold():
-        with borrow_client(httpx.URL("http://127.0.0.1:1")) as client:
-            borrowed.append(client)
-            await trio.sleep(10 * KEEP_SECONDS)
-            assert not client.is_closed
-
-    async with trio.open_nursery() as tasks:
-        for _ in range(20):
-            tasks.start_soon(hold)
-    assert sorted(map(borrowed.count, set(borrowed))) == [4, 8, 8]
-    await trio.sleep(KEEP_SECONDS + 1)
-    assert all(client.is_closed for client in borrowed)
 
 
 @pytest.fixture(params=["plain", "tls"])
