@@ -32,7 +32,7 @@ async def open_run(
             yield run
         finally:
             run.stop()
-            gauge.finished = True
+            gauge.finished, gauge.reader = True, None  # Leave no cycle for the collector.
 
 
 async def _drive(

@@ -8,7 +8,7 @@ from typing import Final
 import httpx
 import trio
 
-from kakehi.pipeline import Outbox, open_tasks
+from kakehi.pipeline import Outbox
 
 from .pacing import Pacer
 from .transport import IS_DRAINED
@@ -48,32 +48,20 @@ class BodyReader:
     def __init__(self, out: Outbox[bytes], idle_timeout: float) -> None:
         self._out = out
         self._idle_timeout = idle_timeout
-        self._waiting_since = math.inf
         self.has_sent = False
 
     async def pump(self, response: httpx.Response) -> None:
-        """Raises `httpx.HTTPError` or `OSError`, once all that came before it has been sent."""
+        """Raises `httpx.HTTPError`, `trio.TooSlowError` or `OSError`, after all that came first."""
         out, is_drained = self._out, response.extensions.get(IS_DRAINED)
-        self._waiting_since = trio.current_time()
-        pacer = Pacer(self._waiting_since)
-        async with open_tasks() as tasks, open_chunks(response) as chunks:
-            tasks.start_soon(self._watch_for_stall)
-            with _counted():
+        pacer = Pacer(trio.current_time())
+        async with open_chunks(response) as chunks:
+            with _counted(), trio.fail_after(self._idle_timeout) as silence:
                 async for chunk in chunks:
-                    self._waiting_since = math.inf  # Our own waiting is no silence of the server's.
+                    silence.deadline = math.inf  # Our own waiting is no silence of the server's.
                     self.has_sent = True
-                    await out.send(chunk)
                     pacer.note_read(len(chunk))
+                    await out.send(chunk)
                     if is_drained and (pace := out.pace) and is_drained():
                         wake = pacer.wake_time(pace, _streams.get(), trio.current_time())
                         await trio.sleep_until(wake)
-                    self._waiting_since = trio.current_time()
-            tasks.cancel_scope.cancel()
-
-    async def _watch_for_stall(self) -> None:
-        # Moving a cancel scope's deadline for every read would cost more than parsing it.
-        while True:
-            now = trio.current_time()
-            if (due := min(self._waiting_since, now) + self._idle_timeout) <= now:
-                raise httpx.ReadTimeout("The body stalled.")
-            await trio.sleep_until(due)
+                    silence.relative_deadline = self._idle_timeout

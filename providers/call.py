@@ -3,8 +3,8 @@
 import json
 import logging
 from base64 import b64encode
-from collections.abc import Mapping
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from itertools import count
 from typing import Final
 
@@ -109,7 +109,7 @@ async def _attempt(
         with trio.fail_after(options.connect_timeout + options.idle_timeout):
             # Never follow a redirect, even with the caller's client: the key would go along.
             response = await client.send(request, stream=True, follow_redirects=False)
-        async with aclosing(response):
+        async with _closing(response):
             if response.is_success:
                 await reader.pump(response)
                 return None
@@ -122,6 +122,16 @@ async def _attempt(
     if not is_worth_retrying(response.status_code, response.headers, error.kind):
         raise error
     return _Setback(error, asked_wait(response.headers))
+
+
+@asynccontextmanager
+async def _closing(response: httpx.Response) -> AsyncIterator[None]:
+    try:
+        yield
+    finally:
+        await response.aclose()
+        # The two refer to each other, which would keep the whole request until a collection.
+        del response.stream
 
 
 def _breakdown(cause: Exception, url: httpx.URL, options: Options, *, midway: bool) -> KakehiError:

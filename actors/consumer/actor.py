@@ -80,6 +80,7 @@ class Consumer:
         self._saving = trio.Lock()
         self._saves_failed = self._refusals = 0
         self._first_text: float | None = None
+        self._write_seconds = 0.0
         self._typing_until = -math.inf
 
     async def consume(self, run: Run[Event]) -> Delivery:
@@ -131,10 +132,11 @@ class Consumer:
 
     async def _write(self) -> None:
         while not self._planner.finished:
-            self._due = due = self._planner.due(trio.current_time())
+            self._due = due = self._planner.due(now := trio.current_time())
             turn = None
             with trio.CancelScope() as self._waiting:
-                await trio.sleep_until(due.at)
+                if due.at > now:
+                    await trio.sleep_until(due.at)
                 turn = await self._budget.turn(self._entry.address.chat, self._can, due.urgency)
             if turn:
                 await self._take(turn)
@@ -146,6 +148,7 @@ class Consumer:
             write = planner.next(began := trio.current_time())
             if write is None:
                 return
+            self._name_pace()
             if not isinstance(write, Typing):
                 await self._save()  # First, so that the screen never holds more than the ledger.
             if turn.banned:
@@ -157,11 +160,16 @@ class Consumer:
             turn.end(called=outcome is not None)
             if outcome:
                 planner.settle(outcome, trio.current_time())
-        if self._run:
-            # Text that came sooner than the next write would wait twice: upstream, and then here.
-            self._run.pace = planner.pace and _SLACK * planner.pace + trio.current_time() - began
+        self._write_seconds = trio.current_time() - began
+        self._name_pace()
         if isinstance(write, Send) or (isinstance(write, Append) and not write.message_id):
             await self._save()  # Any other write is safe to make again.
+
+    def _name_pace(self) -> None:
+        # Text that came sooner than the next write would wait twice: upstream, and then here.
+        if self._run:
+            pace = self._planner.pace
+            self._run.pace = pace and _SLACK * pace + self._write_seconds
 
     async def _call(self, turn: Turn, write: Write) -> Outcome:
         seconds = _COURTESY_SECONDS if isinstance(write, Typing) else CALL_SECONDS

@@ -122,7 +122,8 @@ class Planner:
     @property
     def pace(self) -> float:
         """How long new text can wait upstream."""
-        return 0.0 if self._first_text_awaited() else self._interval
+        on_its_way = self._step and not isinstance(self._step.write, Typing)
+        return 0.0 if self._first_text_awaited() and not on_its_way else self._interval
 
     def postpone(self, until: float) -> None:
         """Leave the preview as it is until then."""

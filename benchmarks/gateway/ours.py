@@ -12,6 +12,7 @@ from pathlib import Path
 import trio
 
 from kakehi.gateway.app import open_gateway
+from kakehi.gateway.cli.operate import calm_the_collector
 from kakehi.gateway.config import Config, ProfileConfig, Rules
 from kakehi.platforms import Address, Capabilities, Incoming, Rendered, Written
 
@@ -45,10 +46,11 @@ class Chat:
     @asynccontextmanager
     async def served(self, url):
         with tempfile.TemporaryDirectory() as folder:
-            profiles = {"default": ProfileConfig(model="m", base_url=url)}
+            profiles = {"default": ProfileConfig(model="claude-sonnet-4-5", base_url=url)}
             config = Config(data_dir=Path(folder), profiles=profiles)
             async with open_gateway(config) as self.gateway:
                 self.desk = await self.gateway.attach("bench", self, Rules(admins=Everyone()))
+                calm_the_collector()  # As `kakehi serve` does.
                 self._waiting = {}
                 self.gateway.on_delivery.append(lambda turn, _: self._waiting.pop(turn.chat).set())
                 yield self

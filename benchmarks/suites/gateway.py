@@ -7,24 +7,22 @@ from ..harness import ROOT, Result, measure, peer_python, serving
 
 OURS = sys.executable, "-m", "benchmarks.gateway.ours"
 PEER = "the SDK feeding hermes-agent"
-STEP = 1.15
 
 
 def capacity(*side):
-    """The most conversations, to within `STEP`, at which 99% of the words show within 2 s."""
+    """The most conversations, to within 5%, at which 99% of the words show within 2 s."""
 
     def trial(live):
         with serving(sys.executable, "-m", "benchmarks.gateway.server") as url:
             figures = measure(*side, url, live) | {"live": live}
         return figures if figures["right"] and figures["late"] <= 2 else None
 
-    best = light = trial(50)
-    assert light, "It does not hold 50 conversations."
-    live = round(50 / light["busy"])
-    while figures := trial(live):
-        best, live = figures, round(live * max(STEP, 0.9 / figures["busy"]))
-    while (live := round(live / STEP)) > best["live"]:
-        best = trial(live) or best
+    best, too_many = trial(100), None
+    assert best, "It does not hold 100 conversations."
+    while not too_many or too_many > 1.05 * best["live"]:
+        step = (too_many / best["live"]) ** 0.5 if too_many else max(1.2, 1.1 / best["busy"])
+        live = round(best["live"] * step)
+        best, too_many = (figures, too_many) if (figures := trial(live)) else (best, live)
     return best
 
 
@@ -37,7 +35,9 @@ def live_conversations():
     work = "Live conversations on one core"
     yield Result(work, "at once", ours["live"], PEER, theirs["live"], 3, more_is_better=True)
     yield Result(f"{work}: 99% of text", "seconds late", ours["late"], PEER, theirs["late"])
-    yield Result("A live conversation", "KB", ours["bytes"] / 1e3, "the bound", 150, 1)
+    yield Result(
+        "A live conversation, at that load", "KB", ours["bytes"] / 1e3, "the bound", 150, 1
+    )
 
 
 def run():

@@ -1,5 +1,6 @@
 """`kakehi serve`, `kakehi worker`, `kakehi init` and `kakehi check`."""
 
+import gc
 import logging
 import signal
 from argparse import Namespace
@@ -52,11 +53,18 @@ async def _until_signal(server: AbstractAsyncContextManager[Services]) -> None:
             logs.redact = services.redactor.redact
             for profile in services.profiles.values():
                 print(f"Profile {profile.name}: {profile.model or 'remote'}")
+            calm_the_collector()
             print("Ready.", flush=True)
             await anext(signals)
             logger.info("Draining, for up to %g s.", services.config.drain_seconds)
             for number in (signal.SIGINT, signal.SIGTERM):  # A second signal ends it at once.
                 signal.signal(number, signal.SIG_DFL)
+
+
+def calm_the_collector() -> None:
+    """Under load, Python's collector would spend a sixth of the CPU on objects that are in use."""
+    gc.freeze()
+    gc.set_threshold(10_000, 5, 2)
 
 
 def init(arguments: Namespace) -> int:

@@ -181,6 +181,7 @@ def test_errors_of_every_shape_get_the_same_kinds(status, body, kind):
     ],
 )
 def test_a_pause_stretches_under_load_and_shrinks_for_a_fast_stream(pace, streams, size, pause):
-    pacer = Pacer(0.01)
+    pacer = Pacer(-1)
+    assert pacer.wake_time(pace, streams, 0.01) <= 0.01 + 0.75 * pace  # The first is shorter.
     pacer.note_read(size)
     assert pause - 0.05 <= pacer.wake_time(pace, streams, 1.01) - 1.01 <= pause + 1e-9
