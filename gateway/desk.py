@@ -20,6 +20,7 @@ from .commands import Call, Handler, parse_command
 from .conversation import MAILBOX, Conversation, Ticket, Venue, all_finished, conversation_of
 from .hints import near
 from .logs import current_turn
+from .profiles import Profile
 from .stores.chats import ChatState
 
 MOST_REPLIES: Final = 16
@@ -44,7 +45,7 @@ class Desk:
         self.closing = False
         self._venue = venue
         self._stores = venue.services.stores
-        self._commands = commands
+        self.commands = commands
         self._tasks = tasks
         self._conversations: dict[str, Conversation] = {}
         self._replying: Counter[str] = Counter()
@@ -61,7 +62,7 @@ class Desk:
                 sink = self._venue.courier.to(entry.address, answer_id=entry.id)
                 self._tasks.start_soon(from_text([]).into, sink)
         for turn, message in waiting.items():
-            await self._dispatch(turn, message, await self._state(message), restored=True)
+            await self._dispatch(turn, message, await self._state(message.address), restored=True)
 
     async def accept(self, inbound: Inbound) -> None:
         address = inbound.address
@@ -74,7 +75,7 @@ class Desk:
             self._say(address, await self._venue.access.greeting(address))
         else:
             # Whatever can fail comes before the message is stored, so that it is offered again.
-            state, turn = await self._state(inbound), turn_id(self.name, address.chat, inbound.id)
+            state, turn = await self._state(address), turn_id(self.name, address.chat, inbound.id)
             with trio.CancelScope(shield=True):
                 if await self._stores.inbox.admit(turn, inbound):
                     await self._dispatch(turn, inbound, state, restored=False)
@@ -89,21 +90,27 @@ class Desk:
     async def save_cursor(self, cursor: str) -> None:
         await self._stores.inbox.save_cursor(self.name, cursor)
 
-    async def _state(self, message: Incoming) -> ChatState:
-        return await self._stores.chats.get(conversation_of(message.address))
+    async def profile_at(self, address: Address) -> Profile:
+        return self._profile(address, await self._state(address))
+
+    async def _state(self, address: Address) -> ChatState:
+        return await self._stores.chats.get(conversation_of(address))
+
+    def _profile(self, address: Address, state: ChatState) -> Profile:
+        profiles = self._venue.services.profiles
+        return profiles.get(state.profile or "") or profiles[self._venue.routed_profile(address)]
 
     def _conversation(self, address: Address) -> Conversation:
         """The active one, or else an empty one that is not kept."""
         return self._conversations.get(conversation_of(address)) or Conversation(self._venue)
 
     async def _dispatch(self, id: str, message: Incoming, state: ChatState, restored: bool) -> None:
-        at, profiles = message.address, self._venue.services.profiles
-        profile = profiles.get(state.profile or "") or profiles[self._venue.routed_profile(at)]
+        profile = self._profile(at := message.address, state)
         turn = Turn(id, self.name, at.chat, at.thread, at.user, profile.name, profile.model)
         conversation = self._conversation(at)
-        if command := parse_command(message.text, self._commands):
+        if command := parse_command(message.text, self.commands):
             point = Command(*command, turn=turn)
-            await self._command(Call(point, at, state, conversation, self._venue, self._commands))
+            await self._command(Call(point, at, state, conversation, self._venue, self.commands))
         elif len(conversation.tickets) >= MAILBOX:
             self._say(at, f"{MAILBOX} messages are waiting already. Send this one again later.")
             await self._finish(id)
@@ -125,9 +132,9 @@ class Desk:
     async def _command(self, call: Call) -> None:
         """A built-in command takes effect before the next message is read. Others may be slow."""
         name = call.point.name
-        handler = self._commands.get(name)
+        handler = self.commands.get(name)
         if handler is None:
-            self._say(call.address, f"There is no /{name}.{near(name, self._commands)}")
+            self._say(call.address, f"There is no /{name}.{near(name, self.commands)}")
         elif handler.built_in:
             self._say(call.address, await self._run(handler, call), after=call.stopped)
         else:

@@ -6,7 +6,7 @@ from functools import partial
 from secrets import token_hex
 from typing import Literal, TypeAlias
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from kakehi.hooks import AuditLog, Billing, Hooks, Kanban, Limits, Redactor
 from kakehi.pipeline import KakehiError, secret_in
@@ -15,6 +15,7 @@ from kakehi.providers import Model
 from .config import Config, ProfileConfig
 from .profiles import Profile, Profiles, load_profiles
 from .stores.bundle import Stores
+from .stores.token import web_token
 
 Role: TypeAlias = Literal["whole", "front", "worker"]
 """A front holds the chats and has no model keys. A worker answers, and has no chat tokens."""
@@ -32,6 +33,7 @@ class Services:
     redactor: Redactor
     board: Hooks
     """The Kanban's alone, for a front to tell of what happens on a worker."""
+    web_token: str = field(repr=False)
 
 
 @asynccontextmanager
@@ -44,7 +46,9 @@ async def open_services(
 ) -> AsyncIterator[Services]:
     """Import the users' code, read the keys and start the hooks. Raises `KakehiError`."""
     loaded = _in_name_only(config) if role == "front" else load_profiles(config, models)
-    secrets = [*_secrets(config, role), *(key for each in loaded.values() for key in each.secrets)]
+    token = web_token(config.web, config.data_dir) if config.web and role != "worker" else ""
+    keys = [key for each in loaded.values() for key in each.secrets]
+    secrets = [*_secrets(config, role), *keys, token]
     redactor = Redactor(credentials=secrets, patterns=config.redaction.patterns)
     priced = {name: profile.model for name, profile in loaded.items() if profile.model}
 
@@ -66,7 +70,7 @@ async def open_services(
     name = token_hex(8)
     profiles = Profiles(loaded, hooks, stores.histories, name=name, hops=config.relay.hops)
     async with sum((profile.hooks for profile in loaded.values()), hooks).open():
-        yield Services(name, config, stores, hooks, profiles, redactor, board)
+        yield Services(name, config, stores, hooks, profiles, redactor, board, token)
 
 
 def _in_name_only(config: Config) -> dict[str, Profile]:

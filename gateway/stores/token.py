@@ -17,6 +17,7 @@ def web_token(config: WebConfig, data_dir: Path | None) -> str:
         return token_urlsafe(32)
     path = data_dir / "web-token"
     try:
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.touch(mode=0o600)
         path.chmod(0o600)
         if not (token := path.read_text("ascii", "replace").strip()):

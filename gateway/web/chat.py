@@ -19,10 +19,9 @@ from kakehi.platforms.adapter import Address
 from kakehi.platforms.inbound import Incoming, StopPressed
 
 from ..app import Gateway
-from ..commands import load_commands, parse_command
-from ..conversation import Ticket, conversation_of
+from ..commands import parse_command
+from ..conversation import Ticket
 from ..desk import Desk
-from ..routing import route_for
 from .growing import as_typed
 from .screen import Screen
 
@@ -42,11 +41,9 @@ class _Posted(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class ChatApi:
-    def __init__(self, gateway: Gateway, desk: Desk, screen: Screen, token: str) -> None:
+    def __init__(self, gateway: Gateway, desk: Desk, screen: Screen) -> None:
         self._gateway, self._desk, self._screen = gateway, desk, screen
         self._services = gateway.services
-        self._commands = load_commands(self._services.config.commands)
-        self._token = token
 
     def routes(self) -> list[Route]:
         return [
@@ -59,7 +56,7 @@ class ChatApi:
 
     async def _list(self, request: Request) -> Response:
         chats = [asdict(chat) for chat in await self._screen.store.chats()]
-        commands = {name: handler.help for name, handler in self._commands.items()}
+        commands = {name: handler.help for name, handler in self._desk.commands.items()}
         return JSONResponse({"chats": chats, "commands": commands})
 
     async def _follow(self, request: Request) -> Response:
@@ -88,9 +85,9 @@ class ChatApi:
         address, posted = _address(request), _read(await request.body())
         if self._desk.closing:
             raise HTTPException(503, "Kakehi is shutting down. Send it again later.")
-        text = posted.text.replace(self._token, MASK)
+        text = posted.text.replace(self._services.web_token, MASK)  # The model has no need of it.
         shown = self._services.redactor.redact(text)
-        title = "" if parse_command(text, self._commands) else " ".join(shown.split())
+        title = "" if parse_command(text, self._desk.commands) else " ".join(shown.split())
         await self._screen.store.list_first(address.chat, title[:_TITLE_LENGTH])
         await self._screen.add(address.chat, "asked", as_typed(shown), key=f"asked:{posted.id}")
         await self._desk.accept(Incoming(posted.id, address, text))
@@ -105,11 +102,7 @@ class ChatApi:
         return next((t for t in self._gateway.answering() if t.message.address == address), None)
 
     async def _profile(self, address: Address) -> Json:
-        config, profiles = self._services.config, self._services.profiles
-        chosen = (await self._services.stores.chats.get(conversation_of(address))).profile
-        route = route_for(address, config.routes)
-        routed = route.profile if route else config.default_profile
-        profile = profiles.get(chosen or "") or profiles[routed]
+        profile = await self._desk.profile_at(address)
         return {"name": profile.name, "model": profile.model}
 
 

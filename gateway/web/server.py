@@ -14,13 +14,11 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
 from kakehi.actors.consumer import DeliveryOptions
-from kakehi.hooks import Redactor
 from kakehi.pipeline import KakehiError, is_loopback
 
 from ..app import Gateway
 from ..config import Id, Rules, WebConfig
 from ..stores.screen import ScreenStore
-from ..stores.token import web_token
 from .activity import Activity
 from .chat import OWNER, PLATFORM, ChatApi
 from .guard import Guard
@@ -59,9 +57,7 @@ async def serve_web(gateway: Gateway) -> AsyncIterator[None]:
         if config.web:
             _check_loopback(config.web)
             listeners, url = await enter(bind(config.web.listen, "web.listen"))
-            token = web_token(config.web, config.data_dir)
-            if not config.web.token_env:
-                _hide(token, gateway)
+            token = gateway.services.web_token
             screen = await Screen.open(await ScreenStore.open(gateway.services.stores.database))
             await enter(serving(await _chat_app(gateway, metrics, screen, token), listeners))
             # A browser sends no fragment, so the token reaches no proxy's log.
@@ -81,17 +77,10 @@ def _check_loopback(config: WebConfig) -> None:
         )
 
 
-def _hide(token: str, gateway: Gateway) -> None:
-    """The gateway's redactor knows only the secrets that the config names."""
-    redactor = Redactor(credentials=[token])
-    for profile in gateway.services.profiles.values():
-        profile.hooks.filter(redactor, order=-100)
-
-
 async def _chat_app(gateway: Gateway, metrics: Metrics, screen: Screen, token: str) -> ASGIApp:
     activity, pages = Activity(gateway), _pages()
     desk = await gateway.attach(PLATFORM, WebPlatform(screen), _RULES)
-    api = [*ChatApi(gateway, desk, screen, token).routes(), *activity.routes()]
+    api = [*ChatApi(gateway, desk, screen).routes(), *activity.routes()]
     app = Starlette(
         routes=[Mount("/api/v1", routes=api), *metrics.routes(), *pages],
         exception_handlers={KakehiError: _explain, ClientDisconnect: _explain},
