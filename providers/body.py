@@ -8,8 +8,9 @@ from typing import Final
 import httpx
 import trio
 
-from kakehi.pipeline import Outbox
+from kakehi.pipeline import KakehiError, Outbox
 
+from .options import Options
 from .pacing import Pacer
 from .transport import IS_DRAINED
 
@@ -45,10 +46,10 @@ def _counted() -> Iterator[None]:
 class BodyReader:
     """Sends each piece on, and where the transport allows, rests for the reader's pace."""
 
-    def __init__(self, out: Outbox[bytes], idle_timeout: float) -> None:
+    def __init__(self, out: Outbox[bytes], options: Options) -> None:
         self._out = out
-        self._idle_timeout = idle_timeout
-        self.has_sent = False
+        self._idle_timeout, self._limit = options.idle_timeout, options.max_response_bytes
+        self.bytes_sent = 0
 
     async def pump(self, response: httpx.Response) -> None:
         """Raises `httpx.HTTPError`, `trio.TooSlowError` or `OSError`, after all that came first."""
@@ -58,10 +59,16 @@ class BodyReader:
             with _counted(), trio.fail_after(self._idle_timeout) as silence:
                 async for chunk in chunks:
                     silence.deadline = math.inf  # Our own waiting is no silence of the server's.
-                    self.has_sent = True
+                    self._count(chunk)
                     pacer.note_read(len(chunk))
                     await out.send(chunk)
                     if is_drained and (pace := out.pace) and is_drained():
                         wake = pacer.wake_time(pace, _streams.get(), trio.current_time())
                         await trio.sleep_until(wake)
                     silence.relative_deadline = self._idle_timeout
+
+    def _count(self, chunk: bytes) -> None:
+        if self.bytes_sent > self._limit:
+            words = f"The response is over {self._limit:,} bytes. Raise `max_response_bytes`."
+            raise KakehiError("too_large", words)
+        self.bytes_sent += len(chunk)

@@ -104,7 +104,7 @@ async def _attempt(
     options: Options,
     out: Outbox[bytes],
 ) -> _Setback | None:
-    reader = BodyReader(out, options.idle_timeout)
+    reader = BodyReader(out, options)
     try:
         with trio.fail_after(options.connect_timeout + options.idle_timeout):
             # Never follow a redirect, even with the caller's client: the key would go along.
@@ -115,8 +115,8 @@ async def _attempt(
                 return None
             error = await _refusal(response, model)
     except (httpx.HTTPError, trio.TooSlowError, OSError) as cause:  # httpx lets TLS errors through.
-        error = _breakdown(cause, request.url, options, midway=reader.has_sent)
-        if reader.has_sent or error.kind not in ("connection", "stall"):
+        error = _breakdown(cause, request.url, options, midway=reader.bytes_sent > 0)
+        if reader.bytes_sent or error.kind not in ("connection", "stall"):
             raise error from None
         return _Setback(error)
     if not is_worth_retrying(response.status_code, response.headers, error.kind):

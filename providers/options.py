@@ -41,6 +41,7 @@ class Options:
     idle_timeout: float = 300.0
     """How long the server may send nothing."""
     max_event_bytes: int = MAX_EVENT_BYTES
+    max_response_bytes: int = 256 * 2**20
 
     def __attrs_post_init__(self) -> None:
         rules = {
@@ -53,6 +54,7 @@ class Options:
             "connect_timeout": (self.connect_timeout > 0, "above zero"),
             "idle_timeout": (self.idle_timeout > 0, "above zero"),
             "max_event_bytes": (self.max_event_bytes > 0, "above zero"),
+            "max_response_bytes": (self.max_response_bytes > 0, "above zero"),
         }
         for name, (holds, rule) in rules.items():
             if not holds:

@@ -3,7 +3,7 @@
 from typing import TextIO
 
 from kakehi.pipeline import Event, Run, Sink
-from kakehi.platforms.adapter import UNLIMITED, Address
+from kakehi.platforms.adapter import Address
 from kakehi.platforms.terminal import terminal_adapter
 
 from .courier import Courier
@@ -16,6 +16,7 @@ def to_terminal(
     *,
     show_thinking: bool = True,
     tool_progress: ToolProgress = "all",
+    max_characters: int = 32_000_000,
 ) -> Sink[Event, Delivery]:
     """A sink that shows live Markdown if `out` is a terminal, and else writes the exact text to it.
 
@@ -23,7 +24,7 @@ def to_terminal(
     If `out` is closed, as by `head`, the stream is stopped and the delivery is not `whole`.
     """
     options = DeliveryOptions(
-        show_thinking=show_thinking, tool_progress=tool_progress, max_characters=UNLIMITED
+        show_thinking=show_thinking, tool_progress=tool_progress, max_characters=max_characters
     )
 
     async def terminal(run: Run[Event]) -> Delivery:

@@ -20,6 +20,7 @@ from .output import show
 Partner: TypeAlias = Callable[[UserMessage], Stream[Event]]
 """Answers the turns of one conversation."""
 
+_MOST_INPUT = 32 << 20
 _LOCAL_ONLY = (
     "model",
     "api",
@@ -121,8 +122,12 @@ def _prompt(arguments: Namespace) -> str:
 
 
 def _standard_input() -> str:
+    if len(data := sys.stdin.buffer.read(_MOST_INPUT + 1)) > _MOST_INPUT:
+        raise KakehiError(
+            "too_large", f"Standard input is over {_MOST_INPUT >> 20} MiB. Send less."
+        )
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise KakehiError("config", "Standard input is not UTF-8 text. Convert it.") from error
 

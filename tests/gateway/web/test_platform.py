@@ -69,7 +69,11 @@ async def stage():
 @pytest.mark.parametrize(
     "scenario", [s for s in SCENARIOS if s.__name__ not in INAPPLICABLE], ids=lambda s: s.__name__
 )
-async def test_conformance(scenario, stage, autojump_clock):
+async def test_conformance(scenario, stage, autojump_clock, monkeypatch):
+    async def at_once(function, **_):  # Virtual time would not wait for a thread.
+        return function()
+
+    monkeypatch.setattr("trio.to_thread.run_sync", at_once)
     await scenario(stage)
 
 
