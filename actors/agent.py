@@ -138,7 +138,7 @@ class _Loop:
                     if isinstance(first, Done | Failed | Cancelled | SegmentBreak):
                         fold.add(first)
                     else:
-                        await self._pass_on([first, *run.ready()], fold)
+                        await self._pass_on([first, *run.take_ready()], fold)
         except trio.Cancelled:
             fold.add(Cancelled())
             raise

@@ -34,6 +34,9 @@ THINKING_DROPPED: Final = Notice(
 )
 """Sent ahead of `Start`. Whoever keeps the history should apply `without_thinking` to it."""
 
+EVENTS_IN_FLIGHT: Final = 1024
+"""Room in a channel of deltas, which are small, and cost less than a turn of the loop by far."""
+
 _READS_IN_FLIGHT: Final = 16
 _WAIT_FOR_USAGE: Final = 2.0
 _WAIT_FOR_CLOSE: Final = 0.1
@@ -58,7 +61,12 @@ def generate(
     def decoded(context: Context) -> Stream[ServerEvent]:
         http = Stream(partial(call, model, context, options, client), "http")
         framing = partial(api.framing, options.max_event_bytes)
-        return http.buffered(_READS_IN_FLIGHT).step(framing).named("decoder")
+        return (
+            http.buffered(_READS_IN_FLIGHT)
+            .step(framing)
+            .named("decoder")
+            .buffered(EVENTS_IN_FLIGHT)
+        )
 
     async def translator(out: Outbox[Event]) -> None:
         machine = api.translator(model, options)
@@ -81,7 +89,7 @@ def generate(
             if on_usage:
                 on_usage(machine.usage)
 
-    return Stream(translator, inputs=(decoded(asked),))
+    return Stream(translator, inputs=(decoded(asked),), capacity=EVENTS_IN_FLIGHT)
 
 
 async def _translate(

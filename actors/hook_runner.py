@@ -29,6 +29,8 @@ from kakehi.pipeline import (
     raise_if_broken,
 )
 
+from .generate import EVENTS_IN_FLIGHT
+
 T = TypeVar("T")
 
 MOST_HELD: Final = 1_000_000
@@ -53,7 +55,7 @@ def filtered(stream: Stream[Event], hooks: Hooks, turn: Turn = Turn()) -> Stream
             else:
                 await _filter(run, hooks, out.send_all)
 
-    return stream.across(run_hooks).named("hooks")
+    return stream.across(run_hooks).named("hooks").buffered(EVENTS_IN_FLIGHT)
 
 
 def redacted(
@@ -97,7 +99,7 @@ async def _filter(
         elif isinstance(message, _SENTINELS):
             await send(machine.flush())
         else:
-            await send(machine.feed([message, *run.ready()]))
+            await send(machine.feed([message, *run.take_ready()]))
     if isinstance(run.ending, Failed):
         raise StreamFailed(_without_secrets(run.ending, hooks))
     raise_if_broken(run.ending)

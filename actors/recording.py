@@ -52,7 +52,7 @@ def record(
             print(json.dumps(_HEADER), file=file)
             try:
                 while not isinstance(first := await run.receive(), Done | Failed | Cancelled):
-                    messages = [first, *run.ready()]
+                    messages = [first, *run.take_ready()]
                     await write(*messages)
                     await out.send_all(messages)
             except trio.Cancelled:

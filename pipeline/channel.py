@@ -63,6 +63,9 @@ class Outbox(Generic[T_contra]):
 
     async def send_all(self, items: Iterable[T_contra | SegmentBreak]) -> None:
         """Send each of `items`."""
+        if type(items) is list:
+            await self._send_list(items)
+            return
         gauge, room = self._gauge, self._room
         for item in items:
             batch = self._batch
@@ -86,6 +89,16 @@ class Outbox(Generic[T_contra]):
         """Close the channel. Unless `end` came first, the reader gets `Failed`."""
         self._batch = _SEALED
         self._channel.close()
+
+    async def _send_list(self, items: list[Any]) -> None:
+        at = 0
+        while at < len(items):
+            await self.send(items[at])
+            at += 1
+            if batch := self._batch:
+                batch += (more := items[at : at + self._room - len(batch)])
+                self._gauge.sent += len(more)
+                at += len(more)
 
     async def _post(self, item: object) -> None:
         batch = deque((item,))
@@ -166,6 +179,16 @@ class Run(Generic[T_co]):
         while (batch := self._batch) and type(batch[0]) not in CONTROL_TYPES:
             gauge.taken += 1
             yield batch.popleft()
+
+    def take_ready(self) -> list[T_co]:
+        """All of `ready` in one step, which costs less."""
+        batch = self._batch
+        if not CONTROL_TYPES.isdisjoint(map(type, batch)):
+            return list(self.ready())
+        items = list(batch)
+        batch.clear()
+        self._gauge.taken += len(items)
+        return items
 
     def messages(self) -> AsyncIterator[T_co | Control]:
         """Every message, the sentinel last."""

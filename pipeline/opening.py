@@ -105,7 +105,7 @@ class Opening(Generic[T_co]):
             with closing(crossing):
                 async with open_run(self._produce, self._gauge, self._capacity) as run:
                     async for message in run.messages():
-                        if room := crossing.put(message, *run.ready()):
+                        if room := crossing.put(message, *run.take_ready()):
                             await wait_in_trio(room)
 
         async def fetch() -> Batch:

@@ -82,7 +82,7 @@ async def _fill(end: End[Journal], run: Run[Any]) -> None:
     while run.ending is None:
         while journal.full:
             await end.changed.wait()
-        batch = [await run.receive(), *run.ready()]
+        batch = [await run.receive(), *run.take_ready()]
         try:
             journal.add(_fit_to_leave(batch))
         except Exception as error:

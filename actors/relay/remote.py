@@ -71,5 +71,5 @@ async def _pass_on(run: Run[Any], out: Outbox[Any]) -> None:
     async for message in run.messages():
         run.pace = out.pace
         if run.ending is None:
-            await out.send_all([message, *run.ready()])
+            await out.send_all([message, *run.take_ready()])
     raise_if_broken(run.ending)

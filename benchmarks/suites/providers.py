@@ -71,12 +71,11 @@ def bursts(url: str) -> Iterator[Result]:
     work = (url, "text", BURST)
     for api, (client, sdk) in SDKS.items():
         mine, theirs = ours(*work, api=api)["cpu"], peer(client, *work)["cpu"]
-        floor = ours(*work, api=api, client="floor")["cpu"]
-        # Where the libraries beneath us take most of that quarter, they are the yardstick.
-        out_of_reach = api != ANTHROPIC and floor * 1.5 > theirs / 4
-        yield Result(f"Burst, {api}", CPU, mine, sdk, theirs, None if out_of_reach else 4)
-        beneath = "httpx and botocore's framing" if client == "bedrock" else "httpx alone"
-        yield Result(f"Burst, {api}", CPU, mine, beneath, floor, 1 / 1.5 if out_of_reach else None)
+        # Bedrock's framing library alone costs more than a quarter of its SDK, so it is the bound.
+        yield Result(f"Burst, {api}", CPU, mine, sdk, theirs, None if client == "bedrock" else 4)
+        if client == "bedrock":
+            floor = ours(*work, api=api, client="floor")["cpu"]
+            yield Result(f"Burst, {api}", CPU, mine, "httpx and its framing", floor, 1 / 1.5)
         if api.startswith("openai"):
             bare = peer(f"bare_{client}", *work)["cpu"]
             yield Result(f"Burst, {api}", CPU, mine, "the SDK's bare chunk iterator", bare)

@@ -56,7 +56,7 @@ async def _json(run: Run[Event]) -> None:
 
 async def _events(run: Run[Event]) -> None:
     async for message in run.messages():
-        sys.stdout.write("".join(map(_line, [message, *run.ready()])))
+        sys.stdout.write("".join(map(_line, [message, *run.take_ready()])))
         sys.stdout.flush()
 
 
