@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
+from importlib import import_module
 from typing import Final
 
 import trio
@@ -9,7 +10,7 @@ from attrs import evolve, frozen
 
 from kakehi.actors import Agent, generate
 from kakehi.actors.relay import Request
-from kakehi.pipeline import KakehiError, final_message, open_tasks
+from kakehi.pipeline import KakehiError, final_message, needs_extra, open_tasks
 
 from .cluster.turns import Turns
 from .cluster.worker import valkey_of
@@ -48,6 +49,8 @@ async def check_up(config: Config, as_worker: bool = False) -> list[Finding]:
                 findings[subject] = Finding(subject, False, services.redactor.redact(error.message))
 
     if role != "worker":
+        with needs_extra("serve"):
+            import_module("filelock")
         load_commands(config.commands)
         relay_tls(config.relay)
     async with (

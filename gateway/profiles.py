@@ -17,7 +17,6 @@ from kakehi.hooks import Hooks, Turn, load_object
 from kakehi.pipeline import Event, KakehiError, Outbox, Stream, secret_in
 from kakehi.providers import Model, find_model
 from kakehi.providers.model import credentials_in
-from kakehi.providers.scripted import ScriptedModel
 
 from .config import Config, ProfileConfig, RemoteConfig
 
@@ -78,8 +77,6 @@ def _load(name: str, config: ProfileConfig, model: Model | None) -> Profile:
 
 
 def _model(config: ProfileConfig) -> Model:
-    if config.model == "scripted" and not config.base_url:
-        return ScriptedModel(delay=0.03).model
     return find_model(
         config.model,
         api=config.api,

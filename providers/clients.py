@@ -9,7 +9,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 import trio
 
-from kakehi.pipeline import is_loopback
+from kakehi.pipeline import KakehiError, is_loopback
 
 from .transport import KEEP_SECONDS, Transport
 
@@ -26,7 +26,11 @@ class _Clients:
 
     @cached_property
     def _proxied(self) -> httpx.AsyncClient:
-        client = _client(verify=self._tls(), limits=httpx.Limits(keepalive_expiry=KEEP_SECONDS))
+        try:
+            client = _client(verify=self._tls(), limits=httpx.Limits(keepalive_expiry=KEEP_SECONDS))
+        except (ImportError, ValueError, httpx.InvalidURL) as error:  # Its words may hold a login.
+            words = "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an http:// URL."
+            raise KakehiError("config", f"{words} SOCKS needs the package socksio.") from error
 
         async def close_with_the_run() -> None:
             async with aclosing(client):

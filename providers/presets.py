@@ -175,6 +175,10 @@ def find_model(
     A bare id belongs to the vendor of `api`. A provider's key goes to that provider's host, or to
     a base URL that was given here or in its variable. Raises `KakehiError` saying what to set.
     """
+    if name == "scripted" and not base_url:
+        from .scripted import ScriptedModel
+
+        return ScriptedModel(delay=0.03).model
     if api:
         find_api(api)
     preset, model_id, named = _choose(name or "", api, base_url)

@@ -7,8 +7,8 @@ Here a piece of the body is all that one read brought, and only idle connections
 
 import ssl
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Final, Self, TypeAlias
 
 import h11
@@ -28,23 +28,38 @@ _Origin: TypeAlias = tuple[str, bytes]
 
 
 @frozen(eq=False)
+class _Sending(trio.abc.SendStream):
+    """A server that refuses a request early may hang up on the rest, and its reply says why.
+
+    So a failed send must pass unnoticed, by TLS too, which would refuse to read on.
+    """
+
+    tcp: trio.SocketStream
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        with suppress(trio.BrokenResourceError):
+            await self.tcp.send_all(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self.tcp.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self.tcp.aclose()
+
+
+@frozen(eq=False)
 class _Connection:
     tcp: trio.SocketStream
-    tls: "trio.SSLStream[trio.SocketStream] | None"
+    tls: "trio.SSLStream[trio.abc.Stream] | None"
 
     def is_drained(self) -> bool:
         return not self.tcp.socket.is_readable()
 
     async def send(self, data: bytes) -> None:
-        # A server that refuses a request early may hang up on the rest. Its reply says why.
-        with suppress(trio.BrokenResourceError):
-            await (self.tls or self.tcp).send_all(data)
+        await (self.tls or _Sending(self.tcp)).send_all(data)
 
     async def receive(self) -> bytes:
-        try:
-            pieces = [await (self.tls or self.tcp).receive_some(_READ_BYTES)]
-        except trio.BrokenResourceError as error:
-            raise httpx.ReadError("") from error
+        pieces = [await (self.tls or self.tcp).receive_some(_READ_BYTES)]
         # Each token is a TLS record too, and trio would take a turn of its loop for each.
         with suppress(ssl.SSLError):  # Whatever stops this, the next read meets it again.
             while self.tls and pieces[-1]:
@@ -64,7 +79,8 @@ class _Body(httpx.AsyncByteStream):
     async def read_more(self) -> None:
         if self.reply.error:
             raise self.reply.error
-        self.reply.feed(await self._connection.receive())
+        with _as_httpx_errors():
+            self.reply.feed(await self._connection.receive())
 
     def __aiter__(self) -> Self:
         return self
@@ -94,10 +110,12 @@ class Transport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         message, origin = await _serialised(request), (request.url.scheme, request.url.netloc)
-        connection = self._reuse(origin) or await self._connect(request)
+        with _as_httpx_errors():
+            connection = self._reuse(origin) or await self._connect(request)
         body = _Body(connection, lambda: self._keep(origin, connection))
         try:
-            await connection.send(message)
+            with _as_httpx_errors():
+                await connection.send(message)
             while not body.reply.status:
                 await body.read_more()
         except BaseException:
@@ -117,12 +135,11 @@ class Transport(httpx.AsyncBaseTransport):
             if context is None:
                 return _Connection(tcp, None)
             try:
-                tls = trio.SSLStream(tcp, context, server_hostname=host, https_compatible=True)
+                stream: trio.abc.Stream = trio.StapledStream(_Sending(tcp), tcp)
+                tls = trio.SSLStream(stream, context, server_hostname=host, https_compatible=True)
                 await tls.do_handshake()
-            except BaseException as error:
+            except BaseException:
                 tcp.socket.close()
-                if isinstance(error, trio.BrokenResourceError):
-                    raise httpx.ConnectError("") from error
                 raise
             return _Connection(tcp, tls)
         raise httpx.ConnectTimeout("")
@@ -151,6 +168,17 @@ class Transport(httpx.AsyncBaseTransport):
                     connection.close()
 
         trio.lowlevel.spawn_system_task(close_unless_used)
+
+
+@contextmanager
+def _as_httpx_errors() -> Iterator[None]:
+    """In the words of the first cause: trio's own say only that something failed."""
+    try:
+        yield
+    except (trio.BrokenResourceError, OSError) as error:
+        cause = error.__cause__ or error
+        first = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause
+        raise httpx.NetworkError(str(first)) from error
 
 
 async def _serialised(request: httpx.Request) -> bytes:

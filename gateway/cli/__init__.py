@@ -20,12 +20,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = resolve_name(f"{__name__}.{arguments.run}")(arguments)
         sys.stdout.flush()
-    except KakehiError as error:
-        print(f"kakehi: {error}", file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
-        return 141
+    except (KakehiError, OSError) as error:
+        _flush_or_forget()
+        if isinstance(error, BrokenPipeError):
+            return 141
+        print(f"kakehi: {error}", file=sys.stderr)
+        return 1
     return status
+
+
+def _flush_or_forget() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python flushes at exit too, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,6 +10,7 @@ from kakehi.pipeline import (
     Done,
     Event,
     Failed,
+    KakehiError,
     Run,
     Sentinel,
     Stop,
@@ -43,8 +44,10 @@ def show(stream: Stream[Event], form: str = "text") -> int:
 
 async def _text(run: Run[Event]) -> None:
     from kakehi.actors.consumer import to_terminal
+    from kakehi.platforms.terminal import CLOSED_PIPE
 
-    await to_terminal()(run)
+    if problem := (await to_terminal()(run)).problem:
+        raise BrokenPipeError if problem == CLOSED_PIPE else KakehiError("output", problem)
     if isinstance(run.ending, Failed):  # A chat gets only a mark, but this reader is the operator.
         words = "".join(c if c.isprintable() else " " for c in run.ending.message)
         print(f"kakehi: {words}", file=sys.stderr)

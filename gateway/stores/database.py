@@ -18,6 +18,7 @@ T = TypeVar("T")
 Work: TypeAlias = Callable[[sqlite3.Connection], T]
 
 _BUSY_SECONDS = 5.0
+_OUTAGES = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 @frozen
@@ -38,7 +39,7 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._waiting: dict[trio.lowlevel.Task, _Job] = {}
         self._owed: list[_Job] = []
-        self._busy = False
+        self._busy = self._locked_out = False
         self._threads = trio.CapacityLimiter(1)  # The default one may be full of users' tools.
 
     async def run(self, work: Work[T], *, insist: bool = False) -> T:
@@ -104,20 +105,30 @@ class Database:
         self._busy = False
 
     def _transact(self, jobs: Sequence[_Job]) -> list[Outcome[Any]]:
-        begun = False
+        owed, self._owed = self._owed, []
+        return self._attempt([*owed, *jobs])[len(owed) :]
+
+    def _attempt(self, jobs: Sequence[_Job]) -> list[Outcome[Any]]:
         try:
             with self._connection or self._connect() as db:
-                db.execute("BEGIN IMMEDIATE")
-                begun = True
-                results = [job.work(db) for job in (*self._owed, *jobs)][len(self._owed) :]
+                self._begin(db)
+                return [Value(job.work(db)) for job in jobs]
         except Exception as error:
-            if begun and len(jobs) > 1:
-                return [outcome for job in jobs for outcome in self._transact([job])]
-            if isinstance(error, sqlite3.OperationalError):
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _OUTAGES:
                 self._owed += [job for job in jobs if job.insist]
+            elif len(jobs) > 1:  # It is one job's fault, and the others must not pay.
+                return [outcome for job in jobs for outcome in self._attempt([job])]
             return [Error(_explained(error)) for _ in jobs]
-        self._owed.clear()
-        return list(map(Value, results))
+
+    def _begin(self, db: sqlite3.Connection) -> None:
+        """While another process keeps the lock, wait once. A turn has many writes to get past."""
+        if self._locked_out:
+            db.execute("PRAGMA busy_timeout = 50")
+        was_locked_out, self._locked_out = self._locked_out, True
+        db.execute("BEGIN IMMEDIATE")
+        self._locked_out = False
+        if was_locked_out:
+            db.execute(f"PRAGMA busy_timeout = {1000 * _BUSY_SECONDS:.0f}")
 
     def _connect(self) -> sqlite3.Connection:
         if self._path:

@@ -172,6 +172,7 @@ async def test_a_server_that_is_gone_is_named():
     error = (await ask(server.model)).error
     assert error.kind == "connection"
     assert server.url.removeprefix("http://") in error.message
+    assert "refused" in error.message
 
 
 async def test_a_key_never_follows_a_redirect_nor_reaches_a_log(caplog):
@@ -321,3 +322,18 @@ async def test_what_came_before_the_end_of_tls_is_kept(tls, ending, outcome):
         )
         tasks.cancel_scope.cancel()
     assert (message.text, message.stop_reason) == ("one two", outcome)
+
+
+async def test_a_refusal_that_comes_before_the_request_is_read_is_heard(tls):
+    async def refuse(socket):
+        stream = trio.SSLStream(socket, tls, server_side=True) if tls else socket
+        await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 413 Too Large\r\ncontent-length: 0\r\n\r\n")
+        await trio.testing.wait_all_tasks_blocked(0.01)
+
+    async with trio.open_nursery() as tasks:
+        [listener] = await tasks.start(partial(trio.serve_tcp, refuse, 0, host="127.0.0.1"))
+        url = f"http{'s' if tls else ''}://127.0.0.1:{listener.socket.getsockname()[1]}"
+        message = await ask(Model("m", base_url=url), "word " * 4_000_000, options=ONCE)
+        tasks.cancel_scope.cancel()
+    assert message.error.kind == "too_large"

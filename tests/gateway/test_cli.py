@@ -1,13 +1,14 @@
 import io
 import json
 import signal
+import subprocess
 import sys
 
 import pytest
 
 from kakehi.gateway.cli import main
 from kakehi.providers.scripted import Call, Cut, HttpError, Stall, open_scripted
-from tests.gateway.processes import kakehi, read_until, started
+from tests.gateway.processes import KAKEHI, kakehi, read_until, started
 from tests.platforms.fakes.fake import PNG
 
 
@@ -112,3 +113,13 @@ async def test_the_demo_runs_a_tool_and_masks_a_key_that_was_split():
     assert (status, "scripted" in err) == (0, True)
     assert "**22.5 minutes**" in out
     assert "`[hidden]`" in out
+
+
+@pytest.mark.parametrize("form", ["text", "json", "events"])
+def test_an_answer_that_cannot_be_written_is_an_error(form):
+    with open("/dev/full", "w") as full:
+        command = [KAKEHI, "ask", "--model", "scripted", "--output", form, "hi"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert "No space left on device" in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr

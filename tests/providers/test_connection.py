@@ -173,3 +173,16 @@ async def test_a_proxy_from_the_environment_is_used_for_all_but_loopback(monkeyp
         assert (await ask(server.model)).text == "direct"
         assert (await ask(Model("m", base_url="http://model.invalid"))).text == "one two"
         assert next(iter(connections.values())).startswith(b"POST http://model.invalid/")
+
+
+@pytest.mark.parametrize("proxy", ["socks://127.0.0.1:1", "http://me:hush@127.0.0.1:x"])
+async def test_a_proxy_that_will_not_do_is_named_and_not_quoted(proxy, monkeypatch):
+    for name in "no_proxy", "NO_PROXY":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", proxy)
+    error = (await ask(Model("m", base_url="http://model.invalid"))).error
+    assert (error.kind, "HTTP_PROXY" in error.message, "hush" in repr(error)) == (
+        "config",
+        True,
+        False,
+    )

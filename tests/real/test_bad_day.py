@@ -15,6 +15,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from benchmarks.providers.server import anthropic
+from kakehi.actors.relay import dial
+from kakehi.pipeline import Start
 from kakehi.providers.scripted import Pause, Raw, open_scripted
 from tests.gateway.processes import kakehi, serving, started, write_config
 from tests.gateway.test_serve import table
@@ -134,16 +136,17 @@ async def test_a_reader_that_never_reads_costs_little_and_holds_nobody_up(tmp_pa
 
     def script(request):
         head, delta, _ = anthropic("")
-        return Raw([*head, *[delta("word " * 2000)] * 20_000]) if "MB" in request.prompt else "Hi."
+        return Raw([*head, *[delta("word " * 200)] * 200_000]) if "MB" in request.prompt else "Hi."
 
     token = {"KAKEHI_RELAY_TOKEN": "a-token-for-this-test"}
     async with open_scripted(script) as model:
         config = write_config(tmp_path, model.url, '[relay]\nlisten = "127.0.0.1:0"\n')
         async with serving(config, **token) as (server, greeting):
-            ask = "ask", "--relay", re.search(r"ws://\S+", greeting)[0]
+            ask = "ask", "--relay", (url := re.search(r"ws://\S+", greeting)[0])
             await kakehi(*ask, "Hello", **token)
             before = resident_megabytes(server)
-            async with started(*ask, "200 MB", **token):
+            async with dial(url, *token.values()).ask("200 MB").open() as run:
                 await trio.sleep(10)
                 assert await kakehi(*ask, "Hello", **token) == (0, "Hi.", "")
-                assert resident_megabytes(server) - before < 50
+                assert resident_megabytes(server) - before < 20
+                assert isinstance(await run.receive(), Start)

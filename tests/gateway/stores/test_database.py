@@ -56,3 +56,29 @@ async def test_insistent_work_outlasts_a_full_disk_and_is_done_on_closing(tmp_pa
         database._connection.execute("PRAGMA max_page_count = 1000")
     with closing(sqlite3.connect(tmp_path / "db")) as db:
         assert db.execute("SELECT v FROM t").fetchall() == [("b" * 9000,)]
+
+
+async def test_insistent_work_that_can_never_be_done_blocks_nothing():
+    async with open_database(None) as database:
+        await fill_the_disk(database)
+        await database.run(put(1))
+        with pytest.raises(KakehiError, match="full"):
+            await database.run(put("b" * 9000, 1), insist=True)
+        database._connection.execute("PRAGMA max_page_count = 1000")
+        assert await database.rows("SELECT v FROM t") == [(1,)]
+
+
+async def test_a_lock_is_waited_for_at_length_only_once(tmp_path, monkeypatch):
+    def patience():
+        return database._connection.execute("PRAGMA busy_timeout").fetchone()[0]
+
+    monkeypatch.setattr("kakehi.gateway.stores.database._BUSY_SECONDS", 0.1)
+    async with open_database(tmp_path / "db") as database:
+        await database.change("CREATE TABLE t (v)")
+        with closing(sqlite3.connect(tmp_path / "db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            for milliseconds in 100, 50:
+                with pytest.raises(KakehiError, match="locked"):
+                    await database.run(put(milliseconds), insist=True)
+                assert patience() == milliseconds
+        assert (await database.rows("SELECT v FROM t"), patience()) == ([(100,), (50,)], 100)
