@@ -41,7 +41,7 @@ class AuditLog:
             raise KakehiError("config", f"Cannot write the audit log: {error}.") from error
 
     def install(self, hooks: Hooks) -> None:
-        hooks.observer(at.Point)(partial(self._audit, hooks.redact))
+        hooks.observer(at.Point, by_turn=True)(partial(self._audit, hooks.redact))
 
     def _audit(self, redact: Callable[[str], str], point: at.Point) -> None:
         name, facts, words = _describe(point)

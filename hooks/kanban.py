@@ -113,7 +113,7 @@ class Kanban:
     def install(self, hooks: Hooks) -> None:
         move = partial(self._move, hooks.redact)
         for point in (Received, BeforeGeneration, Delivered):
-            hooks.observer(point, inline=True)(move)
+            hooks.observer(point, inline=True, by_turn=True)(move)
         hooks.service(self._tidy)
         if self._webhook:
             hooks.service(partial(self._push, self._webhook))

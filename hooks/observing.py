@@ -3,7 +3,7 @@
 import atexit
 import logging
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -11,6 +11,7 @@ from contextvars import Context, copy_context
 from typing import TypeAlias
 
 import trio
+from attrs import evolve
 
 from kakehi.pipeline.portal import Job, host_loop, pending
 
@@ -18,10 +19,12 @@ from .calling import Hook
 from .points import Point
 
 BACKLOG = 10_000
+_SIDE_BY_SIDE = 1000
 GRACE_SECONDS = 5.0
 """How long observers may go on once the program wants to end."""
 
 Report: TypeAlias = Callable[[Hook, Point, BaseException], None]
+_Entry: TypeAlias = tuple[Point, Report, Context]
 
 logger = logging.getLogger("kakehi.hooks")
 
@@ -30,14 +33,18 @@ atexit.register(lambda: wait(_unfinished.copy(), GRACE_SECONDS))
 
 
 class Observer:
-    """Hands points to one hook, one at a time and in order. Any thread may post."""
+    """Hands points to one hook, one at a time and in order, or so for each turn.
 
-    def __init__(self, hook: Hook) -> None:
-        self.hook = hook
+    Any thread may post.
+    """
+
+    def __init__(self, hook: Hook, *, by_turn: bool = False) -> None:
+        self.hook = hook if by_turn else evolve(hook, threads=1)
+        self._by_turn = by_turn
         self.busy: Future[None] | None = None
         """Resolves when the queue is next empty."""
         self._lock = threading.Lock()
-        self._queue: deque[tuple[Point, Report, Context]] = deque()
+        self._queue: deque[_Entry] = deque()
         self._dropped = 0
 
     def post(self, point: Point, report: Report) -> None:
@@ -67,15 +74,17 @@ class Observer:
         async with trio.open_nursery() as tasks:
             tasks.start_soon(await_the_end)
             with shelter:
-                while entry := self._next():
-                    await self._deliver(*entry)
+                while turns := self._next():
+                    async with trio.open_nursery() as side_by_side:
+                        for entries in turns:
+                            side_by_side.start_soon(self._deliver, entries)
             if shelter.cancelled_caught:
                 self._dropped += 1
                 self._next(give_up=True)
             tasks.cancel_scope.cancel()
 
-    async def _deliver(self, point: Point, report: Report, context: Context) -> None:
-        async def call() -> None:
+    async def _deliver(self, entries: list[_Entry]) -> None:
+        async def call(point: Point, report: Report) -> None:
             try:
                 await self.hook.call(point)
             except trio.Cancelled:
@@ -83,13 +92,14 @@ class Observer:
             except BaseException as error:  # Even `sys.exit()` must not end the loop.
                 report(self.hook, point, error)
 
-        async with trio.open_nursery() as tasks:
-            context.run(tasks.start_soon, call)
+        for point, report, context in entries:
+            async with trio.open_nursery() as tasks:
+                context.run(tasks.start_soon, call, point, report)
 
-    def _next(self, *, give_up: bool = False) -> tuple[Point, Report, Context] | None:
+    def _next(self, *, give_up: bool = False) -> list[list[_Entry]]:
         with self._lock:
             if self._queue and not give_up:
-                return self._queue.popleft()
+                return self._take_turns() or [[self._queue.popleft()]]
             dropped, self._dropped = self._dropped + len(self._queue), 0
             self._queue.clear()
             busy, self.busy = self.busy, None
@@ -98,7 +108,16 @@ class Observer:
         assert busy
         _unfinished.discard(busy)
         busy.set_result(None)
-        return None
+        return []
+
+    def _take_turns(self) -> list[list[_Entry]]:
+        """The first points, by turn. One that has no turn, such as `Shutdown`, keeps its place."""
+        turns, queue = defaultdict(list), self._queue
+        for _ in range(_SIDE_BY_SIDE if self._by_turn else 0):
+            if not (turn := queue and queue[0][0].turn.id):
+                break
+            turns[turn].append(queue.popleft())
+        return list(turns.values())
 
 
 def _start(work: Callable[[], Awaitable[None]]) -> None:

@@ -83,18 +83,25 @@ class Hooks:
         return register
 
     def observer(
-        self, point: type[P], *, deadline: float = DEADLINE, inline: bool = False
+        self,
+        point: type[P],
+        *,
+        deadline: float = DEADLINE,
+        inline: bool = False,
+        by_turn: bool = False,
     ) -> Callable[[Listener[P]], Listener[P]]:
         """Register a function that is told of each `point`, in the background.
 
-        A function that is registered for several points hears them all in order.
+        A function that is registered for several points hears them all in order. With `by_turn`,
+        that holds within each turn, and turns are heard side by side, so that it keeps up.
         """
         if not (isinstance(point, type) and issubclass(point, Point)):
             raise KakehiError("config", f"An observer takes a point; not {name_of(point)}.")
 
         def register(function: Listener[P]) -> Listener[P]:
             known = (each for each in self._observers if each.hook.function == function)
-            observer = next(known, None) or Observer(Hook(function, deadline, inline, threads=1))
+            hook = Hook(function, deadline, inline)
+            observer = next(known, None) or Observer(hook, by_turn=by_turn)
             self._observers[observer] = (*self._observers.get(observer, ()), point)
             return function
 

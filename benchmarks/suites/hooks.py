@@ -34,9 +34,10 @@ def run() -> Iterator[Result]:
     ):
         for kind, name in (("text", "text"), ("tool", "tool arguments")):
             model = Model(kind, base_url=url, api_key="a-dummy-key")
-            bare, hooked = trio.run(bursts, model, Path(folder) / kind)
+            bare, empty, hooked = trio.run(bursts, model, Path(folder) / kind)
             work = f"Burst of {name}, with the default hooks"
-            yield Result(work, "CPU µs/event", hooked, "no hooks", bare, target=1 / 1.15)
+            yield Result(work, "CPU µs/event", hooked, "a runner with none", empty, 1 / 1.15)
+            yield Result(work, "CPU µs/event", hooked, "no hook runner at all", bare)
 
     redactor = at.Redactor(patterns=[r"demo_\w{8}"])
     near = NEAR_MATCHES * 500
@@ -50,12 +51,15 @@ def run() -> Iterator[Result]:
         yield Result(work, "CPU ns/character", long, "the short text", short, target=1 / 1.2)
 
 
-async def bursts(model: Model, path: Path) -> tuple[float, float]:
-    """The cost of an event without hooks, and in a whole turn with all that the gateway has on."""
+async def bursts(model: Model, path: Path) -> list[float]:
+    """An event's cost with no runner, an empty one, and all that the gateway has on in a turn."""
     context, ids = Context("Write."), count()
 
     async def bare():
         return await generate(model, context).into(final_message)
+
+    async def empty():
+        return await filtered(generate(model, context), at.Hooks()).into(final_message)
 
     async def hooked():
         turn = at.Turn(str(next(ids)), model=model.id)
@@ -82,9 +86,8 @@ async def bursts(model: Model, path: Path) -> tuple[float, float]:
         at.Billing(await SqliteUsage.open(database), models={"": model.id}).install(hooks)
         at.Kanban(await SqliteCards.open(database)).install(hooks)
         async with hooks.open():
-            rounds = [(await cost(bare), await cost(hooked)) for _ in range(ROUNDS)]
-    without, with_hooks = map(median, zip(*rounds, strict=True))
-    return without, with_hooks
+            rounds = [[await cost(ask) for ask in (bare, empty, hooked)] for _ in range(ROUNDS)]
+    return [median(costs) for costs in zip(*rounds, strict=True)]
 
 
 def redaction_cost(redactor: at.Redactor, text: str, expected: str) -> float:

@@ -18,6 +18,8 @@ T = TypeVar("T")
 Work: TypeAlias = Callable[[sqlite3.Connection], T]
 
 _BUSY_SECONDS = 5.0
+# With this much work about, a short wait saves several trips.
+_CROWD, _GATHER_SECONDS = 3, 0.005
 _OUTAGES = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
@@ -102,6 +104,8 @@ class Database:
             )
             for task, outcome in zip(taken, outcomes, strict=True):
                 trio.lowlevel.reschedule(task, outcome)
+            if self._path and len(taken) + len(self._waiting) > _CROWD:
+                await trio.sleep(_GATHER_SECONDS)
         self._busy = False
 
     def _transact(self, jobs: Sequence[_Job]) -> list[Outcome[Any]]:

@@ -21,6 +21,7 @@ from kakehi.hooks import (
     Shutdown,
     Spent,
     Startup,
+    Turn,
     observing,
     replacing,
 )
@@ -250,3 +251,18 @@ async def test_shared_hooks_combine_with_a_profiles(hooks, heard):
     await hooks.check(Received(""))
     await hooks.drain()
     assert heard == [Received("ab"), Received("b")]
+
+
+async def test_an_observer_by_turn_keeps_up_and_hears_each_turn_in_order(autojump_clock):
+    hooks, heard = Hooks(), []
+
+    @hooks.observer(Received, by_turn=True)
+    async def slow(point):
+        await trio.sleep(1)
+        heard.append((point.turn.id, point.text))
+
+    sent = [(str(turn), text) for turn in range(100) for text in "abc"]
+    for turn, text in sent:
+        hooks.notify(Received(text, turn=Turn(turn)))
+    await hooks.drain()
+    assert (sorted(heard, key=lambda each: int(each[0])), trio.current_time()) == (sent, 3)
