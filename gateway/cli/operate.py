@@ -64,7 +64,7 @@ async def _until_signal(server: AbstractAsyncContextManager[Services]) -> None:
 def calm_the_collector() -> None:
     """Under load, Python's collector would spend a sixth of the CPU on objects that are in use."""
     gc.freeze()
-    gc.set_threshold(10_000, 5, 2)
+    gc.set_threshold(10_000, 2, 50)  # A full collection stalls every answer, so make it rare.
 
 
 def init(arguments: Namespace) -> int:
