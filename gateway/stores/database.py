@@ -139,7 +139,10 @@ class Database:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.touch(mode=0o600)  # SQLite gives its side files the same mode.
         db = sqlite3.connect(
-            self._path or ":memory:", _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self._path or ":memory:",
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             db.execute("PRAGMA journal_mode = WAL")
