@@ -45,7 +45,7 @@ class Outbox(Generic[T_contra]):
         self._room = room
         self._gauge = gauge
         self._batch = self._latest = _SEALED
-        self._turn = trio.StrictFIFOLock()
+        self._turn: trio.StrictFIFOLock | None = None  # Most channels never fill.
 
     @property
     def pace(self) -> float:
@@ -112,6 +112,7 @@ class Outbox(Generic[T_contra]):
 
     async def _post_in_turn(self, batch: Batch) -> None:
         # If each waiting task posted for itself, every batch from then on would hold one item.
+        self._turn = self._turn or trio.StrictFIFOLock()
         async with self._turn:
             if 0 < len(self._batch) < self._room:
                 self._batch += batch

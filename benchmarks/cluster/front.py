@@ -13,34 +13,13 @@ import trio
 
 from kakehi.gateway.app import open_gateway
 from kakehi.gateway.config import Config, Rules, ValkeyConfig
-from kakehi.platforms import Address, Capabilities, Incoming, Rendered, Written
+from kakehi.platforms import Address, Incoming
 
-from ..gateway.load import ANSWER_SECONDS, GIVE_UP_SECONDS, LATENCY, LIMIT, Trial
+from ..gateway.chat import Chat
+from ..gateway.load import ANSWER_SECONDS, GIVE_UP_SECONDS, Trial
 
 WITHOUT_LEDGER = """
 for _, key in ipairs(redis.call('KEYS', '*:answer:*')) do redis.call('DEL', key) end"""
-
-
-class Chat:
-    def __init__(self):
-        self.show = lambda chat, text: None
-
-    def capabilities(self, to):
-        return Capabilities(LIMIT)
-
-    def render(self, markdown, *, plain=False):
-        return Rendered({"text": markdown}, len(markdown))
-
-    def describe(self, event, line):
-        return line
-
-    async def write(self, to, write):
-        await trio.sleep(LATENCY)
-        self.show(int(to.chat), write.content.body["text"])
-        return Written("1")
-
-    async def listen(self, receiver):
-        await trio.sleep_forever()
 
 
 def usage_of(pid):

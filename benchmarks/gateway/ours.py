@@ -14,34 +14,17 @@ import trio
 from kakehi.gateway.app import open_gateway
 from kakehi.gateway.cli.operate import calm_the_collector
 from kakehi.gateway.config import Config, ProfileConfig, Rules
-from kakehi.platforms import Address, Capabilities, Incoming, Rendered, Written
+from kakehi.platforms import Address, Incoming
 
 from ..providers.measure import WORD
-from .load import GIVE_UP_SECONDS, LATENCY, LIMIT, Trial, keep_to_one_core, resident_bytes
+from .chat import Chat
+from .load import GIVE_UP_SECONDS, Trial, keep_to_one_core, resident_bytes
 
 
-class Chat:
-    """A platform in memory, and the people who write to it."""
+class Served(Chat):
+    """A chat with its gateway, and the people who write to it."""
 
-    def __init__(self, latency):
-        self.latency, self.show, self._ids = latency, lambda chat, text: None, count()
-
-    def capabilities(self, to):
-        return Capabilities(LIMIT)
-
-    def render(self, markdown, *, plain=False):
-        return Rendered({"text": markdown}, len(markdown))
-
-    def describe(self, event, line):
-        return line
-
-    async def write(self, to, write):
-        await trio.sleep(self.latency)
-        self.show(int(to.chat), write.content.body["text"])
-        return Written("1")
-
-    async def listen(self, receiver):
-        await trio.sleep_forever()
+    _ids = count()
 
     @asynccontextmanager
     async def served(self, url):
@@ -68,7 +51,7 @@ class Everyone:
 
 
 async def live(url, live):
-    async with Chat(LATENCY).served(url) as chat, trio.open_nursery() as tasks:
+    async with Served().served(url) as chat, trio.open_nursery() as tasks:
         await chat.ask(-1)
         trial = Trial(int(live))
         chat.show = trial.show
@@ -82,7 +65,7 @@ async def live(url, live):
 
 async def turns(url, total):
     """Ten users at a time, each of whom has five short turns and leaves."""
-    chat, screens, users = Chat(0), {}, count()
+    chat, screens, users = Served(0), {}, count()
     chat.show = screens.__setitem__
 
     async def people(turns):
@@ -107,7 +90,7 @@ async def turns(url, total):
 
 async def history(url, *lengths):
     """The CPU of a turn in one conversation, when it has grown to each length."""
-    chat, screens, costs = Chat(0), {}, []
+    chat, screens, costs = Served(0), {}, []
     chat.show = screens.__setitem__
     async with chat.served(f"{url}/text/100"):
         store = chat.gateway.services.stores.histories
